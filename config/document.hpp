@@ -18,6 +18,7 @@ struct Node {
   int line = 1;     ///< Of its key, where it has one.
   std::string key;  ///< In a map.
   std::string text;
+  bool quoted = false;  ///< Of a scalar.
   std::vector<Node> children;
 };
 

@@ -72,9 +72,8 @@ std::string read_pattern(const Value& value) {
   const std::string expected = "one pattern, such as \"head.*\"";
   const std::string_view text = trimmed(value.node.text);
   if (value.node.kind != Node::Kind::scalar) value.refuse(expected, " Write one rule for each pattern.");
-  if (text.starts_with("\u201c") || text.starts_with("\u2018") || text.starts_with("\u201e")) {
-    value.refuse(expected, " Replace the curly quotes with straight ones.");
-  }
+  const bool curly = text.starts_with("\u201c") || text.starts_with("\u2018") || text.starts_with("\u201e");
+  if (curly && !value.node.quoted) value.refuse(expected, " Replace the curly quotes with straight ones.");
   if (printable(text) != text) value.refuse(expected, " It is not plain UTF-8 text; save the file as UTF-8.");
   return std::string(text);
 }

@@ -95,7 +95,9 @@ TEST(Policy, EveryKeyReachesItsField) {
 TEST(Policy, WhatIsShownParsesBack) {
   Settings settings = parse(every_key);
   settings.rules[0].match.module = "a\"b\\c: #ü";
+  settings.rules[0].match.field = "„f";
   const Settings again = parse(to_yaml(settings));
+  EXPECT_EQ(again.rules[0].match.field, "„f");
   EXPECT_EQ(again.rules[0].match.module, settings.rules[0].match.module);
   EXPECT_EQ(again.gradient_noise, 0.007);
   EXPECT_EQ(to_yaml(again), to_yaml(settings));
