@@ -2,6 +2,7 @@
 #include "codec/codec.hpp"
 
 #include <algorithm>
+#include <cfenv>
 #include <cstring>
 
 #include "codec/host/tile.hpp"
@@ -13,6 +14,21 @@ namespace {
 constexpr std::size_t word_size = 4;
 constexpr std::size_t segment_alignment = 16;
 constexpr std::size_t cache_line = 64;
+
+/// The format rounds to nearest, and computes on NaN, whatever mode or traps the program has set.
+class UsualArithmetic {
+ public:
+  UsualArithmetic() {
+    std::feholdexcept(&theirs_);
+    std::fesetround(FE_TONEAREST);
+  }
+  ~UsualArithmetic() { std::fesetenv(&theirs_); }
+  UsualArithmetic(const UsualArithmetic&) = delete;
+  UsualArithmetic& operator=(const UsualArithmetic&) = delete;
+
+ private:
+  std::fenv_t theirs_{};
+};
 
 std::size_t aligned(std::size_t size) {
   return format::divide_up(size, segment_alignment) * segment_alignment;
@@ -44,6 +60,7 @@ std::size_t encode(const Spec& spec, std::uint64_t first, std::span<const std::b
   if (out.size() < max_encoded_size(spec, count)) require("the output is smaller than max_encoded_size");
   if (count == 0) return 0;
 
+  const UsualArithmetic arithmetic;
   const host::Kernels& kernels = host::kernels_of(backend);
   host::TileBytes coded;
   std::size_t end = tiles_in(count) * word_size;
@@ -70,6 +87,7 @@ bool decode(const Spec& spec, std::uint64_t first, std::span<const std::byte> st
   std::size_t begin = tiles * word_size;
   if (stored.size() < begin) return false;
 
+  const UsualArithmetic arithmetic;
   const host::Kernels& kernels = host::kernels_of(backend);
   for (std::size_t index = 0; index < tiles; ++index) {
     std::uint32_t words = 0;
@@ -91,6 +109,7 @@ void perturb(const Spec& spec, std::uint64_t first, std::span<const std::byte> i
   require(segment_fault(spec, first, out));
   if (in.size() != out.size()) require("the input and the output differ in length");
 
+  const UsualArithmetic arithmetic;
   const host::Kernels& kernels = host::kernels_of(backend);
   for (std::size_t index = 0; index < tiles_in(in.size() / size_of(spec.type)); ++index) {
     const std::size_t start = index * tile_values * size_of(spec.type);

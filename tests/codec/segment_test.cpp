@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cfenv>
 #include <cmath>
 #include <limits>
 #include <stdexcept>
@@ -91,6 +92,21 @@ TEST(Segment, ValuesNeedOnlyTheirTypesAlignment) {
     EXPECT_TRUE(stored == encoded(spec, values, first)) << name;
     ASSERT_TRUE(decode(spec, first, stored, shifted)) << name;
     EXPECT_TRUE(std::ranges::equal(shifted, decoded(spec, stored, values.size(), first))) << name;
+  }
+}
+
+TEST(Segment, TheProgramsRoundingModeChangesNothingAndIsKept) {
+  for (const auto& [name, spec, first, values] : samples()) {
+    const Bytes stored = encoded(spec, values, first);
+    const Bytes restored = decoded(spec, stored, values.size(), first);
+    Bytes perturbed(values.size());
+    std::fesetround(FE_DOWNWARD);
+    EXPECT_TRUE(encoded(spec, values, first) == stored) << name;
+    EXPECT_TRUE(decoded(spec, stored, values.size(), first) == restored) << name;
+    perturb(spec, first, values, perturbed);
+    EXPECT_EQ(std::fegetround(), FE_DOWNWARD);
+    std::fesetround(FE_TONEAREST);
+    EXPECT_TRUE(perturbed == restored) << name;
   }
 }
 
