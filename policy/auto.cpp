@@ -89,6 +89,24 @@ double doubt(Budget& budget, double measured, double expected) {
 
 }  // namespace
 
+/// A sample's places, numbered as claims.
+struct Auto::Probes {
+  explicit Probes(const Sample& sample) {
+    for (const auto& [place, probe] : sample.places) {
+      index[place] = claims.size();
+      const double highest = std::min(probe.highest_bound, most_loosening * probe.bound);
+      claims.push_back({std::max(probe.values, 1.0) * bits_a_doubling(probe.bound),
+                        std::min(lowest_bound, highest), highest});
+      bounds.push_back(probe.bound);
+      swings.push_back(probe.swing);
+    }
+  }
+
+  std::map<PlaceId, std::size_t> index;
+  std::vector<Claim> claims;
+  std::vector<double> bounds, swings;
+};
+
 Needs Auto::needs() const { return {.noise = true, .growth = 2.5, .longest_interval = 1000}; }
 
 Proposal Auto::propose(const Request& request) const {
@@ -115,28 +133,8 @@ Proposal Auto::propose(const Request& request) const {
   return {.spec = lossy ? spec : Spec{}, .probe = spec, .highest_bound = limits.highest, .swing = swing};
 }
 
-Finding Auto::learn(const Sample& sample) {
-  const double variance = total_variance(sample.parameters);
-  if (!(variance > 0) || !std::isfinite(variance)) return {};
-
-  std::map<PlaceId, std::size_t> index;
-  std::vector<Claim> claims;
-  std::vector<double> probed;
-  std::vector<double> swings;
-  double expected = 0;
-  for (const auto& [place, probe] : sample.places) {
-    index[place] = claims.size();
-    const double highest = std::min(probe.highest_bound, most_loosening * probe.bound);
-    claims.push_back({std::max(probe.values, 1.0) * bits_a_doubling(probe.bound),
-                      std::min(lowest_bound, highest), highest});
-    probed.push_back(probe.bound);
-    swings.push_back(probe.swing);
-    if (const auto known = places_.find(place); known != places_.end()) {
-      expected += probe.swing * known->second.sensitivity * probe.bound * probe.bound / budget_;
-    }
-  }
-
-  std::vector<double> sensitivity(claims.size());
+std::vector<double> Auto::allocate_for(const Sample& sample, const Probes& probes, double variance,
+                                       std::span<double> sensitivity) {
   std::vector<Budget> budgets;
   std::vector<std::pair<std::uint64_t, double>> doubts;  // Of each matrix's budget.
   for (const ParameterSample& parameter : sample.parameters) {
@@ -144,23 +142,25 @@ Finding Auto::learn(const Sample& sample) {
     if (!own_variance) continue;
     Budget own;
     for (const auto& [place, noise] : parameter.noise) {
-      const std::size_t claim = index.at(place);
-      const double unit_noise = noise / (probed[claim] * probed[claim]);
+      const std::size_t claim = probes.index.at(place);
+      const double unit_noise = noise / (probes.bounds[claim] * probes.bounds[claim]);
       sensitivity[claim] += unit_noise / variance;
-      own.emplace_back(claim, swings[claim] * unit_noise / (*own_variance * matrix_allowance * budget_));
+      own.emplace_back(claim,
+                       probes.swings[claim] * unit_noise / (*own_variance * matrix_allowance * budget_));
     }
     if (parameter.size >= smallest_matrix && *own_variance > negligible_variance * variance) {
-      doubts.emplace_back(parameter.id, doubt(own, load_of(own, probed), matrices_[parameter.id].load));
+      doubts.emplace_back(parameter.id,
+                          doubt(own, load_of(own, probes.bounds), matrices_[parameter.id].load));
       budgets.push_back(std::move(own));
     }
   }
   Budget& whole = budgets.emplace_back();
-  for (std::size_t claim = 0; claim < claims.size(); ++claim) {
-    whole.emplace_back(claim, swings[claim] * sensitivity[claim] / budget_);
+  for (std::size_t claim = 0; claim < probes.claims.size(); ++claim) {
+    whole.emplace_back(claim, probes.swings[claim] * sensitivity[claim] / budget_);
   }
-  doubt(whole, load_of(whole, probed), expected);
+  doubt(whole, load_of(whole, probes.bounds), expected_load(sample));
 
-  const std::vector<double> bounds = allocate(claims, budgets);
+  std::vector<double> bounds = allocate(probes.claims, budgets);
   ++samples_;
   for (std::size_t matrix = 0; matrix < doubts.size(); ++matrix) {
     const auto [id, factor] = doubts[matrix];
@@ -168,13 +168,33 @@ Finding Auto::learn(const Sample& sample) {
   }
   std::erase_if(matrices_,
                 [&](const auto& each) { return samples_ - each.second.sample > remembered_samples; });
+  return bounds;
+}
+
+double Auto::expected_load(const Sample& sample) const {
+  double load = 0;
+  for (const auto& [place, probe] : sample.places) {
+    if (const auto known = places_.find(place); known != places_.end()) {
+      load += probe.swing * known->second.sensitivity * probe.bound * probe.bound / budget_;
+    }
+  }
+  return load;
+}
+
+Finding Auto::learn(const Sample& sample) {
+  const double variance = total_variance(sample.parameters);
+  if (!(variance > 0) || !std::isfinite(variance)) return {};
+
+  const Probes probes(sample);
+  std::vector<double> sensitivity(probes.claims.size());
+  const std::vector<double> bounds = allocate_for(sample, probes, variance, sensitivity);
   double measured = 0;
   double planned = 0;
-  for (const auto& [place, claim] : index) {
+  for (const auto& [place, claim] : probes.index) {
     const ProbedPlace& probe = sample.places.at(place);
     const bool safe = !probe.failed && bounds[claim] > lowest_bound;
     places_[place] = {probe.failed ? probe.bound : bounds[claim], sensitivity[claim], safe};
-    if (probe.in_effect) measured += sensitivity[claim] * probed[claim] * probed[claim];
+    if (probe.in_effect) measured += sensitivity[claim] * probe.bound * probe.bound;
     if (safe) planned += sensitivity[claim] * bounds[claim] * bounds[claim];
   }
   return {measured, planned, measured > alarm * budget_};

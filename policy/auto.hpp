@@ -2,6 +2,8 @@
 #pragma once
 
 #include <map>
+#include <span>
+#include <vector>
 
 #include "policy/method.hpp"
 
@@ -30,6 +32,14 @@ class Auto final : public Strategy {
     double load = 0;
     std::uint64_t sample = 0;
   };
+
+  struct Probes;
+
+  /// The share of the whole budget that the last sample foretold for this one's bounds.
+  [[nodiscard]] double expected_load(const Sample& sample) const;
+  /// The new bound of each claim. Fills in each one's `sensitivity`.
+  std::vector<double> allocate_for(const Sample& sample, const Probes& probes, double variance,
+                                   std::span<double> sensitivity);
 
   double budget_;
   std::uint64_t samples_ = 0;
