@@ -7,6 +7,7 @@
 #include "runtime/cuda/stored.hpp"
 #include "tests/cuda/simulated_rig.hpp"
 #include "tests/runtime/program.hpp"
+#include "tests/runtime/storing_device.hpp"
 
 namespace comet::test {
 namespace {
@@ -122,7 +123,7 @@ TEST(SimulatedStreams, AThousandInterleavingsGiveNoUseAfterFreeAndNoWrongValue) 
 }
 
 /// The CUDA device without its self-test, which would take most of the time of each trial.
-class UntestedDevice final : public Device {
+class UntestedDevice final : public StoringDevice {
  public:
   explicit UntestedDevice(const cuda::Options& options) : context_(0, options.image, options.allocator) {}
 
@@ -130,12 +131,6 @@ class UntestedDevice final : public Device {
   [[nodiscard]] bool is_queued() const override { return true; }
   StoreResult store(const Spec& spec, const Buffer& source, const StoreOptions& options) override {
     return cuda::begin_store(context_, spec, source, options, tile_values);
-  }
-  std::size_t estimate(const Spec&, const Buffer&) override { throw std::logic_error("unused"); }
-  void perturb(const Spec&, const Buffer&, const Buffer&) override { throw std::logic_error("unused"); }
-  Statistics measure(DType, const Buffer&) override { throw std::logic_error("unused"); }
-  std::vector<Statistics> measure_channels(DType, const Buffer&, std::size_t, std::uint64_t) override {
-    throw std::logic_error("unused");
   }
 
  private:

@@ -11,6 +11,7 @@
 #include "runtime/host_device.hpp"
 #include "tests/runtime/program.hpp"
 #include "tests/runtime/rig.hpp"
+#include "tests/runtime/storing_device.hpp"
 
 namespace comet::test {
 namespace {
@@ -121,19 +122,13 @@ TEST(HostDevice, GivesTheSameValuesOnSeveralThreads) {
 }
 
 /// Its codec misses every bound, which only verifying shows.
-class MissingDevice final : public Device {
+class MissingDevice final : public StoringDevice {
  public:
   explicit MissingDevice(Device& inner) : inner_(inner) {}
 
   StoreResult store(const Spec& spec, const Buffer& source, const StoreOptions& options) override {
     if (options.verify) throw std::runtime_error("a decoded value missed its bound");
     return inner_.store(spec, source, options);
-  }
-  std::size_t estimate(const Spec&, const Buffer&) override { throw std::logic_error("unused"); }
-  void perturb(const Spec&, const Buffer&, const Buffer&) override { throw std::logic_error("unused"); }
-  Statistics measure(DType, const Buffer&) override { throw std::logic_error("unused"); }
-  std::vector<Statistics> measure_channels(DType, const Buffer&, std::size_t, std::uint64_t) override {
-    throw std::logic_error("unused");
   }
 
  private:
