@@ -56,6 +56,9 @@ def main() -> None:
     parser.add_argument(
         "--learn", action="store_true", help="follow a schedule, then measure score and noise"
     )
+    parser.add_argument(
+        "--paced", action="store_true", help="wait for a line before each step, and print its time and loss"
+    )
     options = parser.parse_args()
 
     torch.manual_seed(options.seed)
@@ -73,6 +76,8 @@ def main() -> None:
     Path("/proc/self/clear_refs").write_text("5")
     before, seconds = resident_mib("VmRSS"), []
     for _ in range(steps):
+        if options.paced and not sys.stdin.readline():
+            return
         start = time.perf_counter()
         job.optimizer.zero_grad()
         with hooks if options.saving == "bf16" else contextlib.nullcontext():
@@ -81,10 +86,13 @@ def main() -> None:
         job.optimizer.step()
         schedule.step()
         seconds.append(time.perf_counter() - start)
+        if options.paced:
+            print(seconds[-1], loss.item(), flush=True)
     result = {
         "batch": options.batch or batch,
         "growth_mib": resident_mib("VmHWM") - before,
         "step_s": statistics.median((seconds[1:] or seconds)[-5:]),
+        "last_step_s": seconds[-1],
         "total_s": sum(seconds),
     }
     if library := sys.modules.get("comet_runtime"):

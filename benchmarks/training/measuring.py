@@ -2,28 +2,42 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any, Iterable, Sequence
+from typing import Any, Iterable, Iterator, Sequence
 
+# The library with nothing to do but serve PyTorch from its pool of huge pages.
+POOL_ALONE = {"method": "fixed", "fixed": "uncompressed"}
 HERE = Path(__file__).resolve().parent
 DOCS = HERE.parents[1] / "docs"
 LIBRARY = Path(os.environ.get("LIBCOMET_BUILD_DIR", HERE.parents[1] / "build"), "libcomet.so")
 
 
-def measure(*arguments: object, policy: dict[str, Any] | None = None, **variables: str) -> dict[str, float]:
+def command_of(*arguments: object) -> list[str]:
+    return [sys.executable, str(HERE / "job.py"), *map(str, arguments)]
+
+
+@contextlib.contextmanager
+def environment(policy: dict[str, Any] | None, **variables: str) -> Iterator[dict[str, str]]:
+    """With libcomet, unless there is no policy."""
     with tempfile.TemporaryDirectory() as folder:
         if policy is not None:
             Path(folder, "policy.yaml").write_text(json.dumps(policy))
             variables.update(
                 LD_PRELOAD=str(LIBRARY), LIBCOMET_POLICY=f"{folder}/policy.yaml", LIBCOMET_REPORT_DIR=folder
             )
-        command = [sys.executable, str(HERE / "job.py"), *map(str, arguments)]
-        done = subprocess.run(command, env={**os.environ, **variables}, capture_output=True, text=True)
+        yield {**os.environ, **variables}
+
+
+def measure(*arguments: object, policy: dict[str, Any] | None = None, **variables: str) -> dict[str, float]:
+    command = command_of(*arguments)
+    with environment(policy, **variables) as env:
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
     result: dict[str, float] = json.loads(done.stdout.splitlines()[-1])

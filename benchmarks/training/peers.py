@@ -1,4 +1,4 @@
-"""Peak memory and step time beside the alternatives. Writes the table and plot of docs/performance.md."""
+"""Peak memory and step time beside the alternatives. Writes the tables and plot of docs/performance.md."""
 
 from __future__ import annotations
 
@@ -6,29 +6,27 @@ import argparse
 import statistics
 from typing import Any, NamedTuple
 
-from measuring import DOCS, measure, read_table, replace_table, scatter, table
+from measuring import DOCS, POOL_ALONE, measure, read_table, replace_table, scatter, table
 
 MODELS = ("alexnet", "vgg16", "resnet18", "resnet50", "efficientnet_b0", "vit_b_16", "llama")
+PAGE = DOCS / "performance.md"
 LIMIT_MIB = 4096
-HEADS = [
-    "Model",
-    "Run",
-    "Ratio",
-    "Peak, MiB",
-    "Below plain",
-    "Time over plain",
-    "Batch in 4 GiB",
-    "Its samples a second",
-]
+NEAR_ENOUGH = 0.93  # Of the limit, or of a batch that passed it.
+HEADS = {
+    "peers": ["Model", "Run", "Ratio", "Peak, MiB", "Below plain", "Step, s", "Over plain"],
+    "largest": ["Model", "Run", "Batch", "Peak, MiB", "Samples a second"],
+}
 
 
 class Peer(NamedTuple):
     saving: str = "none"
     policy: dict[str, Any] | None = None
 
+    @property
+    def compresses(self) -> bool:
+        return self.policy == {}
 
-# The library with nothing to do but serve PyTorch from its pool of huge pages.
-POOL_ALONE = {"method": "fixed", "fixed": "uncompressed"}
+
 PEERS = {
     "plain": Peer(),
     "plain, our allocator": Peer(policy=POOL_ALONE),
@@ -43,56 +41,71 @@ def run(model: str, peer: Peer, steps: int, *more: object) -> dict[str, float]:
     return measure(model, "--saving", peer.saving, "--steps", steps, *more, policy=peer.policy)
 
 
-def steps_of(peer: Peer) -> int:
-    """Under libcomet, bounds settle and samples thin out over the first steps."""
-    return 12 if peer.policy == {} else 4
-
-
-def largest_batch(model: str, peer: Peer, usual: dict[str, float]) -> int:
-    """The largest that was seen to fit for four steps, to within 5%; 0 if none does."""
-    fits, fails, found = 0, None, usual
-    while True:
-        batch = int(found["batch"])
-        if found["growth_mib"] <= LIMIT_MIB:
-            fits = batch
-        else:
-            fails = batch
-        if fails is not None and fails - fits <= max(1, fits // 20):
-            return fits
-        guess = int(batch * LIMIT_MIB / found["growth_mib"])
-        guess = max(guess, fits + fits // 20 + 1)
-        found = run(model, peer, 4, "--batch", guess if fails is None else min(guess, fails - 1))
-
-
-def rows_of(model: str, full: bool) -> list[list[str]]:
+def rows_of(model: str, count: int) -> list[list[str]]:
+    # Under libcomet, bounds settle and samples thin out over the first steps.
     rounds = [
-        {name: run(model, peer, steps_of(peer)) for name, peer in PEERS.items()}
-        for _ in range(3 if full else 1)
+        {name: run(model, peer, 12 if peer.compresses else 4) for name, peer in PEERS.items()}
+        for _ in range(count)
     ]
-    medians = {
-        name: {key: statistics.median(each[name][key] for each in rounds) for key in rounds[0][name]}
-        for name in PEERS
-    }
-    plain, rows = medians["plain"], []
+
+    def median(name: str, key: str) -> float:
+        return statistics.median(each[name][key] for each in rounds)
+
+    rows = []
     for name, peer in PEERS.items():
-        found, largest = medians[name], ["", ""]
-        if full and (batch := largest_batch(model, peer, found)):
-            seconds = run(model, peer, steps_of(peer), "--batch", batch)["step_s"]
-            largest = [str(batch), f"{batch / seconds:.1f}"]
-        ratio = f"{found['ratio']:.1f}" if peer.policy == {} else ""
-        memory = f"{found['growth_mib']:.0f}", f"{plain['growth_mib'] / found['growth_mib']:.1f}x"
-        rows.append([model, name, ratio, *memory, f"{found['step_s'] / plain['step_s']:.2f}", *largest])
+        peak, seconds = median(name, "growth_mib"), median(name, "step_s")
+        ratio = f"{median(name, 'ratio'):.1f}" if peer.compresses else ""
+        memory = f"{peak:.0f}", f"{median('plain', 'growth_mib') / peak:.1f}x"
+        time = f"{seconds:.2f}", f"{seconds / median('plain', 'step_s'):.2f}"
+        rows.append([model, name, ratio, *memory, *time])
     return rows
 
 
-def publish(fresh: list[list[str]]) -> None:
+def largest_batch(model: str, peer: Peer) -> dict[str, float] | None:
+    """The trial of the largest batch that fitted, if any did."""
+    # The optimizer's state is there from step 2 on. libcomet samples step 3, and not step 4.
+    steps = 4 if peer.compresses else 2
+    usual = run(model, peer, steps)
+    trials = [run(model, peer, steps, "--batch", int(usual["batch"]) // 4), usual]
+    while True:
+        fitting = [each for each in trials if each["growth_mib"] <= LIMIT_MIB]
+        best = max(fitting, key=lambda each: each["batch"], default=None)
+        low = best["batch"] if best else 0
+        high = min((each["batch"] for each in trials if each["batch"] > low), default=8 * low)
+        if low >= min(high - 1, NEAR_ENOUGH * high):
+            return best
+        if best and best["growth_mib"] >= NEAR_ENOUGH * LIMIT_MIB:
+            return best
+        # The peak is nearly a straight line in the batch.
+        before, last = trials[-2:]
+        slope = (last["growth_mib"] - before["growth_mib"]) / (last["batch"] - before["batch"])
+        aim = LIMIT_MIB * (1 + NEAR_ENOUGH) / 2
+        guess = last["batch"] + (aim - last["growth_mib"]) / slope if slope > 0 else high
+        batch = round(guess if low < guess < high else (low + high) / 2)
+        trials.append(run(model, peer, steps, "--batch", int(min(max(batch, low + 1), high - 1))))
+
+
+def largest_rows_of(model: str) -> list[list[str]]:
+    rows = []
+    for name, peer in PEERS.items():
+        if found := largest_batch(model, peer):
+            pace = found["batch"] / found["last_step_s"]
+            rows.append([model, name, f"{found['batch']:.0f}", f"{found['growth_mib']:.0f}", f"{pace:.1f}"])
+        else:
+            rows.append([model, name, "none", "", ""])
+    return rows
+
+
+def publish(name: str, fresh: list[list[str]]) -> None:
     """The page keeps its rows of the other models."""
-    page, measured = DOCS / "performance.md", {row[0] for row in fresh}
-    rows = [row for row in read_table(page, "peers") if row[0] not in measured] + fresh
-    rows.sort(key=lambda row: MODELS.index(row[0]))
-    replace_table(page, "peers", table(HEADS, rows))
+    print(table(HEADS[name], fresh), flush=True)
+    rows = [row for row in read_table(PAGE, name) if row[0] != fresh[0][0]] + fresh
+    replace_table(PAGE, name, table(HEADS[name], sorted(rows, key=lambda row: MODELS.index(row[0]))))
+
+
+def plot() -> None:
     panels: dict[str, dict[str, tuple[float, float]]] = {}
-    for model, name, _, peak, _, time, *_ in rows:
+    for model, name, _, peak, _, _, time in read_table(PAGE, "peers"):
         panels.setdefault(model, {})[name] = float(time), float(peak)
     scatter(DOCS / "images/peers.svg", panels, {"xlabel": "step time over plain", "ylabel": "peak, MiB"})
 
@@ -100,12 +113,15 @@ def publish(fresh: list[list[str]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true", help="every model, three rounds, the largest batch")
+    parser.add_argument("--largest", action="store_true", help="the largest batch in 4 GiB alone")
     parser.add_argument("--models", nargs="+", choices=MODELS)
     options = parser.parse_args()
     for model in options.models or (MODELS if options.full else ("resnet18", "llama")):
-        rows = rows_of(model, options.full)
-        print(table(HEADS, rows), flush=True)
-        publish(rows)
+        if not options.largest:
+            publish("peers", rows_of(model, 3 if options.full else 1))
+            plot()
+        if options.largest or options.full:
+            publish("largest", largest_rows_of(model))
 
 
 if __name__ == "__main__":
