@@ -119,7 +119,8 @@ Proposal Auto::propose(const Request& request) const {
     const Limits own = limits_of(reader.role);
     limits = {std::min(limits.first, own.first * scale), std::min(limits.highest, own.highest * scale)};
     if (reader.role == Role::batch_norm) swing = batch_norm_swing;
-    pointwise |= reader.role == Role::pointwise;
+    // A region may take a logarithm of its input, or add a mask that dwarfs the other values.
+    pointwise |= reader.role == Role::pointwise || is_checkpoint(reader);
     unknown |= reader.role == Role::unknown;
   }
   if (!(budget_ > 0)) return {};

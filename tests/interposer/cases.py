@@ -224,6 +224,24 @@ def checkpoints():
     return checkpointed(False)
 
 
+@case(stores=False)
+def a_function_that_sets_off_a_checkpoint():
+    class Swish(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            gate = x.sigmoid()
+            ctx.save_for_backward(gate * (1 + x * (1 - gate)))
+            return x * gate
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * ctx.saved_tensors[0]
+
+    model, x = nn.Linear(WIDTH, WIDTH), rows()
+    checkpoint(lambda x: Swish.apply(model(x)), x, use_reentrant=False).sum().backward()
+    return gradients(model)
+
+
 # Kinds of tensor.
 
 

@@ -60,3 +60,56 @@ def test_a_region_that_routes_by_value_gets_its_exact_input(reentrant):
     outcome = run(work, "auto")
     assert {place["role"] for place in inputs_of(outcome)} == {"delicate"}
     assert relative_error(outcome.value, run(work).value) < 0.05
+
+
+def again(function, *inputs):
+    return checkpoint(function, *inputs, use_reentrant=False)
+
+
+def routed(layer, x):
+    (chosen,) = torch.where(layer(x).argmax(1) < WIDTH // 2)
+    return x.index_add(0, chosen, layer(x[chosen]))
+
+
+def beside_a_shared_expert(layer, x):
+    return again(routed, layer, x) + layer(layer(x).tanh())
+
+
+def in_the_second_of_two_streams(layer, x):
+    smooth = x.tanh()
+    for _ in range(2):
+        smooth, x = again(lambda a, b: (layer(a), routed(layer, b)), smooth, x)
+    return smooth + x
+
+
+def a_division_by_a_difference(layer, x):
+    return again(lambda p: 1 / (1.001 - p), (8 * x).sigmoid())
+
+
+def a_learnt_bias_with_a_mask(layer, x):
+    mask = torch.full((WIDTH, WIDTH), -1e4).triu(1).repeat(len(x) // WIDTH, 1)
+    return again(lambda bias: layer(bias.softmax(-1)), x + mask)
+
+
+@pytest.mark.parametrize(
+    ("use", "role"),
+    [
+        (beside_a_shared_expert, "delicate"),
+        (in_the_second_of_two_streams, "delicate"),
+        (a_division_by_a_difference, "delicate"),
+        (a_learnt_bias_with_a_mask, "checkpoint"),
+        (
+            lambda layer, x: again(lambda x: x * (x.square().mean(1, True) + 1e-6).rsqrt() + 1, x),
+            "checkpoint",
+        ),
+        (lambda layer, x: again(layer, 2 * x) + layer(layer(x).relu()), "checkpoint"),
+    ],
+)
+def test_a_region_is_judged_by_all_of_its_nodes(use, role):
+    def work():
+        first, layer = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
+        return step_of(first, use(layer, first(rows(4096))))
+
+    outcome = run(work, {"rules": [{"match": {"op": "[!C]*"}, "use": "exact"}]})
+    assert {place["role"] for place in inputs_of(outcome)} == {role}
+    assert relative_error(outcome.value, run(work).value) < 0.01

@@ -1,9 +1,11 @@
 """torch.compile of a whole model, with Inductor."""
 
+import contextlib
 import ctypes
 
 import pytest
 import torch
+import torch.nn.functional as F
 from harness import as_bytes, comet_runtime, peak_growth, relative_error, run
 from models import WIDTH, cnn, energy, gradients, image_loss, mlp, noise, rows, token_loss, train, transformer
 from torch import nn
@@ -78,3 +80,37 @@ def test_lossless_gives_the_bits_of_plain_inductor():
     ours = run(work, "lossless")
     assert as_bytes(ours.value) == as_bytes(run(work).value)
     assert ours.stored > 0
+
+
+def distances(a, b, _):
+    squares = a.square().sum(1, keepdim=True) + b.square().sum(1) - 2 * (a @ b.t())
+    return ((squares + 1e-6).sqrt() * (torch.eye(len(a)) - 1 / len(a))).sum()
+
+
+def contrast_at_a_learnt_temperature(a, b, scale):
+    similarities = F.normalize(a) @ F.normalize(b.roll(1, 0)).t()
+    return F.cross_entropy(similarities * scale.exp(), torch.arange(len(a)))
+
+
+@pytest.mark.parametrize("loss", [distances, contrast_at_a_learnt_temperature])
+def test_what_backward_would_amplify_is_exact_from_the_first_step(loss):
+    def work():
+        layer, scale, x = nn.Linear(16, 16), nn.Parameter(torch.tensor(4.6)), torch.randn(512, 16)
+        compiled(loss)(layer(x), layer(x + 0.1 * torch.randn_like(x)), scale).backward()
+        return gradients(layer)
+
+    assert relative_error(run(work, "auto").value, run(work).value) < 0.05
+
+
+def test_backward_frees_what_was_stored_under_the_scripts_own_hooks():
+    def work():
+        fast, losses = compiled(mlp(2, nn.GELU)), []
+        for hooks in contextlib.nullcontext(), torch.autograd.graph.save_on_cpu():
+            with hooks:
+                losses.append(energy(fast(rows())))
+            during = len(comet_runtime._saved.Record.by_id)
+            losses[-1].backward()
+        return during, len(comet_runtime._saved.Record.by_id)
+
+    during, after = run(work, "auto").value
+    assert during > after == 0

@@ -32,6 +32,14 @@ def test_a_job_that_fits_is_left_alone():
     assert as_bytes(outcome.value) == as_bytes(run(work).value)
 
 
+def test_a_batch_that_is_a_slice_of_the_data_set_counts_alone():
+    def on_a_slice():
+        model, data = mlp(), rows(32768)
+        return step_of(model, model(data[:1024]))
+
+    assert run(on_a_slice, {"memory_budget": "4MiB"}).stored == 0
+
+
 def test_exact_encodings_come_first_and_only_as_many_as_it_takes():
     outcome = within("10MiB")
     assert 9 * MIB < fullest(outcome) <= 10 * MIB

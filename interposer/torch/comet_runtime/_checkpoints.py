@@ -1,28 +1,23 @@
-"""Labels the inputs that `torch.utils.checkpoint` saves, by what the checkpointed region does.
-
-An error in such an input changes the forward values that are computed again. Where those choose which
-operators run, as a mixture of experts does, even the smallest could end in another graph.
-"""
+"""Finds the nodes of each region of `torch.utils.checkpoint`, and labels the inputs that it saves."""
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import FrameType
+from typing import ClassVar
 
 import torch.utils.checkpoint
 
-from . import _core, _labels, _private, _roles
+from . import _core, _private, _regions
 from ._places import Location, Places
 from ._private import Node
+from ._regions import EXACT, SMOOTH, strictest
 from ._saved import Saved
 
 _FILE = torch.utils.checkpoint.__file__
-_SMOOTH, _KINKED, _EXACT = _ROLES = ("checkpoint", "checkpoint_kinked", "delicate")
-_HARMLESS = frozenset(
-    ("NativeDropout", "Where", "MaskedFill", "Embedding", "Sin", "Cos", "Erf", "Elu", "Var")
-)
 _MOST_WAITING = 4096
+_MOST_OPEN = 8
 
 
 def saver(caller: FrameType | None) -> str:
@@ -34,71 +29,104 @@ def saver(caller: FrameType | None) -> str:
     return caller.f_code.co_name
 
 
-def _role_of_node(node: Node) -> str:
-    if not _private.is_builtin(node):
-        return _EXACT
-    op = _roles.op_name(type(node))
-    roles = _roles.roles_of(op)
-    if not roles.isdisjoint(("interval", "window_index")):
-        return _KINKED
-    return _SMOOTH if roles or op in _HARMLESS or not _labels.fields_of(type(node)) else _EXACT
+def _records_graph(saver: str) -> bool:
+    return saver == "save_inputs" or "without_reentrant" in saver
 
 
-def _role_of_region(roots: Iterable[Node], start: int) -> str | None:
-    """Of the nodes behind `roots` that are numbered from `start` on, if there are any."""
-    roles, seen, ahead = set(), set(), list(roots)
+def _nodes_behind(roots: Iterable[Node], start: int, seen: set[int]) -> Iterator[tuple[int, Node]]:
+    """Those numbered from `start` on, each once."""
+    ahead = list(roots)
     while ahead:
         node = ahead.pop()
         if node is None or isinstance(node, _private.AccumulateGrad):
             continue
         if (number := _private.sequence_number(node)) >= start and number not in seen:
             seen.add(number)
-            roles.add(_role_of_node(node))
+            yield number, node
             ahead += [edge[0] for edge in node.next_functions]
-    return max(roles, key=_ROLES.index, default=None)
+
+
+class _Region:
+    """Its nodes have consecutive numbers. One that never turns up may have fed a decision, such as argmax."""
+
+    def __init__(self, start: int) -> None:
+        self.start = start
+        self.end: int | None = None
+        self.inputs: list[weakref.ref[Saved]] = []
+        self.nodes_met, self.role = 0, SMOOTH
+
+    def meet(self, number: int, node: Node) -> None:
+        if self.end is not None and self.start <= number < self.end:
+            self.nodes_met += 1
+            self.role = strictest((self.role, _regions.role_of(node)))
+
+    def is_whole(self) -> bool:
+        return self.end is not None and self.nodes_met == self.end - self.start
+
+    def live_inputs(self) -> list[Saved]:
+        return [saved for each in self.inputs if (saved := each()) is not None and saved.record]
 
 
 class Checkpoints:
+    """One a thread, as sequence numbers are."""
+
+    # A reentrant checkpoint records no graph until backward, so its first inputs stay exact. Backward may
+    # run on another thread.
+    _unseen: ClassVar[dict[int, set[Location]]] = {}
+    _learnt: ClassVar[dict[Location, str]] = {}
+
     def __init__(self, places: Places) -> None:
         self._places = places
-        self._open: dict[int, list[tuple[int, weakref.ref[Saved]]]] = {}  # By thread; each with its start.
-        # A reentrant checkpoint records no graph until backward, so its first inputs stay exact.
-        self._unseen: dict[int, set[Location]] = {}
-        self._learnt: dict[Location, str] = {}
+        self._open: list[_Region] = []
+        self._seen: set[int] = set()
 
     def _label(self, saved: Saved, role: str) -> None:
         _core.label(saved.handle, self._places.place(saved.location, "Checkpoint", "input", role), None)
 
-    def add(self, saved: Saved, thread: int, saver: str, is_activation: bool) -> None:
+    def add(self, saved: Saved, saver: str, is_activation: bool) -> None:
         if not is_activation:
-            self._label(saved, _EXACT)
-        elif saver == "save_inputs" or "without_reentrant" in saver:
-            self._open.setdefault(thread, []).append((_private.next_sequence_number(), weakref.ref(saved)))
+            self._label(saved, EXACT)
+        elif _records_graph(saver):
+            if not self._open or self._open[-1].end is not None:
+                self._open.append(_Region(_private.next_sequence_number()))
+            self._open[-1].inputs.append(weakref.ref(saved))
         else:
-            self._label(saved, self._learnt.get(saved.location, _EXACT))
+            self._label(saved, self._learnt.get(saved.location, EXACT))
             if saved.location not in self._learnt and len(self._unseen) < _MOST_WAITING:
                 self._unseen.setdefault(saved.sequence, set()).add(saved.location)
 
-    def close(self, roots: Iterable[Node], thread: int) -> None:
-        """Our hooks run again, so the last region has ended; `roots` may come after it."""
-        waiting = self._open.pop(thread, None)
-        if not waiting:
-            return
-        live = [(start, saved) for start, each in waiting if (saved := each()) is not None and saved.record]
-        role = _role_of_region(roots, live[-1][0]) if live else None
-        for start, saved in live:
-            if start != live[-1][0]:
-                self._label(saved, _EXACT)
-            elif role is not None:
-                self._label(saved, role)
-            else:
-                self._open.setdefault(thread, []).append((start, weakref.ref(saved)))
+    def after_save(self, saved: Saved, node: Node, saver: str) -> None:
+        """Our hooks run again, so the last region has ended, unless it saves for selective checkpointing."""
+        if self._open and (not saver or _records_graph(saver)):
+            self._walk((node,), _private.next_sequence_number() if saver else saved.sequence, _MOST_OPEN)
+
+    def before_backward(self, roots: Iterable[Node]) -> None:
+        if self._open:
+            self._walk(roots, _private.next_sequence_number(), 0)
+
+    def _walk(self, roots: Iterable[Node], end: int, most_open: int) -> None:
+        last = self._open[-1]
+        if last.end is None and end > last.start:
+            last.end = end
+        for number, node in _nodes_behind(roots, self._open[0].start, self._seen):
+            for region in self._open:
+                region.meet(number, node)
+        regions, self._open = self._open, []
+        for age, region in enumerate(reversed(regions)):
+            inputs = region.live_inputs()
+            if inputs and age < most_open and region.role != EXACT and not region.is_whole():
+                self._open.insert(0, region)
+                continue
+            for saved in inputs:
+                self._label(saved, region.role if region.is_whole() else EXACT)
+        if not self._open:
+            self._seen.clear()
 
     def learn(self, roots: Iterable[Node]) -> None:
         """A backward pass starts inside another, as a reentrant checkpoint's does."""
         node = _private.current_node()
         if node is None or not (locations := self._unseen.pop(_private.sequence_number(node), None)):
             return
-        role = _role_of_region(roots, 0) or _EXACT
+        role = strictest([_regions.role_of(each) for _, each in _nodes_behind(roots, 0, set())] or [EXACT])
         for location in locations:
-            self._learnt[location] = max(role, self._learnt.get(location, role), key=_ROLES.index)
+            self._learnt[location] = strictest((role, self._learnt.get(location, role)))

@@ -133,6 +133,11 @@ def is_inside_backward() -> bool:
     return _C._current_graph_task_id() != -1  # type: ignore[no-any-return]
 
 
+def is_graph_retained() -> bool:
+    """By the backward pass that is running."""
+    return autograd._get_current_graph_task_keep_graph()  # type: ignore[no-any-return]
+
+
 def is_compiled_autograd() -> bool:
     module = sys.modules.get("torch._dynamo.compiled_autograd")
     return any(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -110,7 +111,7 @@ def _return_originals(tap: Tap) -> None:
     @uncompiled
     def saved_tensors(node: Any) -> tuple[Tensor | None, ...]:
         unpacked: list[Saved] = []
-        outer, tap.thread.unpacked = tap.thread.unpacked, unpacked
+        outer, tap.thread.unpacked = tap.thread.unpacked, (sys._getframe(), unpacked)
         try:
             tensors = list(read(node))
         finally:

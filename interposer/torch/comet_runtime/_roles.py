@@ -102,6 +102,17 @@ def weight_edge(op: str) -> int:
     return 2 if op == "Addmm" else 1
 
 
+def _exponent(power: Node) -> float | None:
+    exponent = _private.saved_value(power, "exponent") if type(power).__name__ == "PowBackward0" else None
+    return exponent if isinstance(exponent, (int, float)) else None
+
+
+def whole_exponent(power: Node) -> int:
+    """Of a square or a higher whole power; otherwise 0."""
+    exponent = _exponent(power) or 0
+    return int(exponent) if exponent >= 2 and exponent % 1 == 0 else 0
+
+
 def _channels(saved: Saved) -> _core.Reading:
     shape, strides = saved.layout[2:4]
     row = next((extent for extent, stride in zip(shape, strides) if stride == 1 and extent > 1), 1)
@@ -162,8 +173,7 @@ def role_of(
         # Part of a formula, such as GELU written out, which may multiply a saturated slope by thousands.
         return "delicate", None
     if op == "Pow":
-        exponent = _private.saved_value(node, "exponent") if type(node).__name__ == "PowBackward0" else None
-        if not isinstance(exponent, (int, float)):
-            return "delicate", None
-        return ("smooth" if exponent >= 2 and exponent % 1 == 0 else "pointwise"), None
+        return (
+            "delicate" if _exponent(node) is None else "smooth" if whole_exponent(node) else "pointwise"
+        ), None
     return role, None

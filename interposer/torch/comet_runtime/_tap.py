@@ -25,10 +25,12 @@ from ._saved import Record, Saved
 class _ThreadState(threading.local):
     def __init__(self, places: Places) -> None:
         self.labeller = Labeller(places)
+        self.checkpoints = _checkpoints.Checkpoints(places)
         self.pauses = 0
         self.in_engine = False  # Whether this thread is inside `Tap.begin_backward` and `end_backward`.
         self.stand_ins: dict[Saved, Tensor] | None = None  # While a dict, a probe is running the node.
-        self.unpacked: list[Saved] | None = None  # While a list, unpack adds to it.
+        # While set, unpack adds what that frame reads. A checkpoint that it sets off reads its own inputs.
+        self.unpacked: tuple[FrameType, list[Saved]] | None = None
 
 
 def _rank() -> int:
@@ -56,7 +58,6 @@ class Tap:
         self.working = True  # After a fault, what is stored can be restored, and nothing more is stored.
         self.places = Places()
         self.thread = _ThreadState(self.places)
-        self._checkpoints = _checkpoints.Checkpoints(self.places)
         self.hooks = self.pack, self.unpack
         self.probe: Probe | None = None
         self._probing_thread = 0
@@ -122,13 +123,15 @@ class Tap:
         )
         saved.location = self.places.locate(caller)
         storage = tensor.untyped_storage()
-        Record.of(storage).add(saved, storage.nbytes())
+        # A batch may be a slice of the whole data set. The core learns the true size if that is let go.
+        size = storage.nbytes() if node is not None else min(storage.nbytes(), tensor.nbytes)
+        Record.of(storage).add(saved, size)
         del storage
-        labeller = self.thread.labeller
-        self._checkpoints.close((node,), threading.get_ident())
-        if saver := _checkpoints.saver(caller):
-            is_activation = node is not None and not saved.is_weight
-            self._checkpoints.add(saved, threading.get_ident(), saver, is_activation)
+        labeller, checkpoints = self.thread.labeller, self.thread.checkpoints
+        saver = _checkpoints.saver(caller)
+        checkpoints.after_save(saved, node, saver)
+        if saver:
+            checkpoints.add(saved, saver, is_activation=node is not None and not saved.is_weight)
         else:
             labeller.expect(saved)
         labeller.walk((node,), unfinished=saved.sequence)
@@ -173,8 +176,8 @@ class Tap:
             if saved.whole:
                 raise Peeked
             return saved.tensor
-        if thread.unpacked is not None:
-            thread.unpacked.append(saved)
+        if thread.unpacked is not None and thread.unpacked[0] is sys._getframe().f_back:
+            thread.unpacked[1].append(saved)
         if thread.stand_ins and saved in thread.stand_ins:
             return thread.stand_ins[saved]
         if saved.custom is not None:
@@ -232,9 +235,9 @@ class Tap:
             try:
                 roots = [each.grad_fn if isinstance(each, Tensor) else each.node for each in outputs]
                 self.thread.labeller.walk(roots)
-                self._checkpoints.close(roots, threading.get_ident())
+                self.thread.checkpoints.before_backward(roots)
                 if _private.is_inside_backward():
-                    self._checkpoints.learn(roots)
+                    self.thread.checkpoints.learn(roots)
                     self._offer_due()
                     return False
                 if not Record.by_id:

@@ -79,6 +79,17 @@ def _running_node() -> Any:
     return None
 
 
+def _keep_for_backward(node: Any, packed: Packed) -> None:
+    kept = [packed]
+
+    @uncompiled
+    def after_backward(*_: object) -> None:
+        if not _private.is_graph_retained():
+            kept.clear()
+
+    node.register_hook(after_backward)
+
+
 @uncompiled
 def _pack(tensor: Tensor, graph: int, slot: int) -> Tensor:
     tap = GRAPHS[graph].tap
@@ -88,7 +99,7 @@ def _pack(tensor: Tensor, graph: int, slot: int) -> Tensor:
         _packed[number] = vars(handle.untyped_storage())["packed"] = packed
         # The script's own hooks may save a copy of the handle and drop this one.
         if not _private.are_top_hooks(tap.hooks[0]) and (node := _running_node()) is not None:
-            vars(node).setdefault("libcomet_packed", []).append(packed)
+            _keep_for_backward(node, packed)
         if tap.working and not tap.thread.pauses:
             try:
                 tap.prepare()

@@ -11,7 +11,9 @@ from torch.fx import Node
 COMPARISONS = frozenset(("eq", "ne", "lt", "le", "gt", "ge", "sign", "sgn", "isnan", "isinf", "isneginf"))
 _SHIFTS = frozenset(("add", "sub", "where"))
 _SMOOTH = frozenset(("add", "sub", "mul", "div", "neg", "pow", "sigmoid", "tanh", "erf", "fma", "where"))
-_SINGULAR = frozenset(("log", "log2", "reciprocal", "rsqrt", "sqrt"))
+_SINGULAR = frozenset(("log", "log2", "log10", "reciprocal", "rsqrt", "sqrt"))
+_POSITIVE = frozenset(("exp", "exp2", "sigmoid", "abs", "sqrt", "rsqrt"))
+_KEEP_POSITIVE = frozenset(("add", "mul", "div", "sum", "mean", "reciprocal"))
 _COPIES = frozenset(("convert_element_type", "_to_copy", "clone", "_unsafe_view"))
 
 
@@ -41,42 +43,69 @@ def _uses(value: Node) -> Iterator[tuple[Node, int]]:
             yield from ((user, index) for index in places or [-1])
 
 
-def _amplifies(node: Node, recomputed: set[Node], exponent: bool) -> bool:
-    """Whether forward values that are computed again from `node` meet a threshold, or are log-probabilities.
+def _is_singular(user: Node, position: int) -> bool:
+    """Whether that argument must not come near zero, or pass it."""
+    name = name_of(user)
+    if name == "pow" and position == 0:
+        power = user.args[1]
+        return not isinstance(power, (int, float)) or power < 0 or power % 1 != 0
+    return name in _SINGULAR or (name == "div" and position == 1)
 
-    `exponent` says that `node` is the saved tensor, shifted or scaled.
-    """
-    ahead, seen = [(node, exponent)], set()
-    while ahead:
-        state = ahead.pop()
-        node, exponent = state
-        if state in seen or node not in recomputed:
-            continue
-        seen.add(state)
+
+def _is_sigmoid(exponential: Node) -> bool:
+    return all(name_of(user) == "add" and 1 in user.args for user in exponential.users)
+
+
+def _amplifies(placeholder: Node, recomputed: set[Node]) -> bool:
+    """Whether values that are computed again from it meet a threshold or a pole, or are log-probabilities."""
+    # Each node that its error reaches: whether it is still the saved tensor, shifted or scaled; and whether
+    # the error could take it past zero.
+    reached = {placeholder: (True, False)}
+    for node in placeholder.graph.nodes:
+        sources = [reached[each] for each in node.all_input_nodes if each in reached]
         name = name_of(node)
-        if name in COMPARISONS or (exponent and name in ("exp", "exp2", "amax")):
+        if not sources or name.startswith("sym_"):
+            continue
+        wrong = [at for at, each in enumerate(node.args) if isinstance(each, Node) and each in reached]
+        if any(_is_singular(node, at) and reached[node.args[at]][1] for at in wrong):
             return True
-        scales = (
-            name in ("mul", "div") and len(node.all_input_nodes) == 1 and node.args[0] is not node.args[1]
-        )
-        ahead += [(user, exponent and (is_copy(node) or scales or name in _SHIFTS)) for user in node.users]
+        reads_saved = any(producer_of(each) is placeholder for each in node.all_input_nodes)
+        if node not in recomputed or (reads_saved and _reads_sign(node, min(wrong, default=-1))):
+            continue
+        linear, crosses = map(any, zip(*sources))
+        is_exponent = name in ("exp", "exp2", "amax") and not _is_sigmoid(node)
+        if name in COMPARISONS or (linear and is_exponent):
+            return True
+        scales = name in ("mul", "div", "neg") and len(wrong) == 1
+        is_square = (name == "pow" and node.args[1] == 2) or (name == "mul" and node.args[0] is node.args[1])
+        if is_square or name in _POSITIVE:
+            crosses = False
+        elif not is_copy(node):
+            crosses |= reads_saved or name not in _KEEP_POSITIVE
+        reached[node] = linear and (is_copy(node) or scales or name in _SHIFTS), crosses
     return False
 
 
-def _role(user: Node, position: int, producer: str, recomputed: set[Node]) -> str:
-    name = name_of(user)
+def _reads_sign(user: Node, position: int) -> bool:
     limit: Any = user.args[-1] if user.args else None
-    if name in ("le", "gt", "threshold_backward") and position == len(user.args) - 2 and limit == 0:
+    return (
+        name_of(user) in ("le", "gt", "threshold_backward") and position == len(user.args) - 2 and limit == 0
+    )
+
+
+def _role(user: Node, position: int, producer: str) -> str:
+    name = name_of(user)
+    if _reads_sign(user, position):
         return "interval"
     if name == "sym_size" or ("pool" in name and name.endswith("_backward") and position == 1):
         return "shape"
-    if name == "as_strided" or position < 0 or _amplifies(user, recomputed, True):
+    if name == "as_strided" or position < 0:
         return "delicate"
     if producer == "scaled_tanh":  # A GELU that is written out multiplies its saturated slope by thousands.
         return "delicate"
     if name.startswith("_scaled_dot_product"):
         return "attention" if position in (1, 2, 3) or producer == "attention_output" else "delicate"
-    if name in _SINGULAR or (name == "div" and position == 1) or producer in ("div", "exp"):
+    if _is_singular(user, position) or producer in ("div", "exp"):
         return "pointwise"
     if name == "convolution_backward" and position == 1:
         return "convolution"
@@ -109,5 +138,7 @@ def readers_of(saved: Node, placeholder: Node, recomputed: set[Node]) -> dict[st
     kind = _kind(producer_of(saved))
     found: dict[str, Node] = {}
     for user, position in _uses(placeholder):
-        found.setdefault(_role(user, position, kind, recomputed), user)
+        found.setdefault(_role(user, position, kind), user)
+    if _amplifies(placeholder, recomputed):
+        found["delicate"] = placeholder
     return found
