@@ -22,6 +22,9 @@ constexpr std::uint64_t smallest_matrix = 1024;
 constexpr double negligible_variance = 1e-7;
 // An estimate of noise is itself noisy, so the budget counts as passed only by this factor.
 constexpr double alarm = 1.5;
+// Past this share of the variance, a place's noise says little about a safe bound: the variance includes it,
+// and it may have saturated. The place is kept exactly, and measured again at a lower bound.
+constexpr double swamping_share = 0.25;
 // Batch norm's error is in proportion to its scale's gradient, which differs widely from batch to batch.
 constexpr double batch_norm_swing = 1.3;
 // Samples for which a matrix's expected load is kept: models may take turns.
@@ -193,9 +196,11 @@ Finding Auto::learn(const Sample& sample) {
   double planned = 0;
   for (const auto& [place, claim] : probes.index) {
     const ProbedPlace& probe = sample.places.at(place);
-    const bool safe = !probe.failed && bounds[claim] > lowest_bound;
+    const double noise = sensitivity[claim] * probe.bound * probe.bound;
+    const bool swamps = noise > std::max(swamping_share, 2 * budget_);
+    const bool safe = !probe.failed && !swamps && bounds[claim] > lowest_bound;
     places_[place] = {probe.failed ? probe.bound : bounds[claim], sensitivity[claim], safe};
-    if (probe.in_effect) measured += sensitivity[claim] * probe.bound * probe.bound;
+    if (probe.in_effect) measured += noise;
     if (safe) planned += sensitivity[claim] * bounds[claim] * bounds[claim];
   }
   return {measured, planned, measured > alarm * budget_};

@@ -12,7 +12,7 @@ namespace comet {
 
 enum class Role : std::uint8_t {
   opaque,             ///< Read by code that can be neither understood nor probed.
-  unknown,            ///< Read by an operator that the tap does not know, but can probe.
+  unknown,            ///< Its reader has no role, or its values are unusual; but the tap can probe it.
   shape,              ///< Its values are never read.
   interval,           ///< Only compared with constants, as by ReLU.
   window_index,       ///< Max-pool indices.

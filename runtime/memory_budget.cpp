@@ -55,8 +55,9 @@ std::optional<std::string> MemoryBudget::review(const std::map<TensorId, Record>
   if (held <= limit()) return std::nullopt;
 
   constexpr std::uint64_t mebibyte = 1 << 20;
+  const std::uint64_t enough = held + held / 10;  // Bounds move with each sample.
   std::string advice = "saved tensors do not fit in a memory_budget of " + format_bytes(limit()) +
-                       ": they need " + std::to_string((held + mebibyte - 1) / mebibyte) + "MiB";
+                       ": they need " + std::to_string((enough + mebibyte - 1) / mebibyte) + "MiB";
   if (!noise_sets_bounds_) return advice;
   advice += " at a gradient_noise of " + format_brief(gradient_noise_);
   // Four times the noise saves about a bit a value.

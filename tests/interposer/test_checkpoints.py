@@ -83,7 +83,7 @@ def in_the_second_of_two_streams(layer, x):
 
 
 def a_division_by_a_difference(layer, x):
-    return again(lambda p: 1 / (1.001 - p), (8 * x).sigmoid())
+    return again(lambda p: 1 / (1.001 - p), (8 * x).sigmoid() * 1)
 
 
 def a_learnt_bias_with_a_mask(layer, x):

@@ -76,10 +76,18 @@ Sample sample_with(double noise) {
 
 TEST(Auto, TightensAtOnceToItsBudgetAgainstTheLowerVariance) {
   Auto method(0.02);
-  const Finding finding = method.learn(sample_with(0.32));
+  const Finding finding = method.learn(sample_with(0.08));
   EXPECT_TRUE(finding.over_budget);
-  EXPECT_NEAR(finding.measured_noise.value_or(0), 0.32, 1e-9);
-  EXPECT_NEAR(spec_of(method).bound, 0.05, 1e-6);
+  EXPECT_NEAR(finding.measured_noise.value_or(0), 0.08, 1e-9);
+  EXPECT_NEAR(spec_of(method).bound, 0.1, 1e-6);
+}
+
+TEST(Auto, APlaceThatSwampsTheGradientIsExactUntilItIsMeasuredAgain) {
+  Auto method(0.02);
+  method.learn(sample_with(0.9));
+  EXPECT_EQ(spec_of(method).encoding, Encoding::exact);
+  method.learn(sample_with(0.02));
+  EXPECT_EQ(spec_of(method).encoding, Encoding::bounded);
 }
 
 TEST(Auto, AtMostDoublesABoundASample) {

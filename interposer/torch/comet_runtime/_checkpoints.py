@@ -81,6 +81,7 @@ class Checkpoints:
         self._seen: set[int] = set()
 
     def _label(self, saved: Saved, role: str) -> None:
+        role = EXACT if saved.location.feeds_forward else role
         _core.label(saved.handle, self._places.place(saved.location, "Checkpoint", "input", role), None)
 
     def add(self, saved: Saved, saver: str, is_activation: bool) -> None:

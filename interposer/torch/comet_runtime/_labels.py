@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 
 from . import _core, _private, _roles
+from ._hazards import Hazards
 from ._places import Places
 from ._private import Node
 from ._saved import Saved
@@ -33,6 +34,7 @@ class Labeller:
 
     def __init__(self, places: Places) -> None:
         self._places = places
+        self._hazards = Hazards(places)
         self._waiting: dict[int, list[weakref.ref[Saved]]] = {}
         self._seen: set[int] = set()
         self.peeked: list[object] | None = None  # While a list, unpack adds to it and restores nothing.
@@ -44,7 +46,7 @@ class Labeller:
         if len(self._seen) > 64 * _MOST_WAITING:
             self._seen.clear()
 
-    def walk(self, roots: Iterable[Node], unfinished: int = -1) -> None:
+    def walk(self, roots: Iterable[Node], unfinished: int | None = None) -> None:
         """Labels what the nodes behind `roots` saved. The node numbered `unfinished` is still being built."""
         oldest = next(iter(self._waiting), None)
         stack = list(roots) if oldest is not None else []
@@ -60,6 +62,7 @@ class Labeller:
                 if number in self._waiting:
                     self._label(node, self._waiting.pop(number))
             stack += [edge[0] for edge in node.next_functions]
+        self._hazards.settle(unfinished)
 
     def contents(self, node: Node) -> Iterator[tuple[str, object]]:
         """Each field of a built-in node, with what a pack hook gave for it.
@@ -97,10 +100,6 @@ class Labeller:
         tracked = [
             (field, each) for field, each in self.contents(node) if isinstance(each, Saved) and each.record
         ]
-        pooled = dict(tracked).get("self")
-        for field, saved in tracked:
-            role, reading = _roles.role_of(node, op, field, saved, pooled)
-            saved.place, saved.role = self._places.place(saved.location, op, field, role), role
-            _core.label(saved.handle, saved.place, reading)
+        self._hazards.label(node, op, tracked)
         if op in AFTER_LABELS:
             AFTER_LABELS[op](node, dict(self.contents(node)))

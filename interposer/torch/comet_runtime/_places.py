@@ -23,11 +23,14 @@ _LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__
 class Location:
     """One route through the code to an operator, within one module."""
 
-    __slots__ = ("module", "places", "source")
+    __slots__ = ("feeds_forward", "module", "places", "roles", "source")
 
     def __init__(self, module: str, source: str) -> None:
         self.module, self.source = module, source
         self.places: dict[tuple[str, str, str], int] = {}
+        # Each operator and field that has been looked at, with the role that replaces its usual one.
+        self.roles: dict[tuple[str, str], str | None] = {}
+        self.feeds_forward = False  # Whether a pass with `create_graph` reads what it saves.
 
 
 class _Model:
@@ -134,6 +137,7 @@ class Places:
         if model is None:
             models.append(model := _Model())
         for location in model.locations.values():
+            location.roles.clear()
             for place in location.places.values():
                 _core.forget_place(place)
         model.root = weakref.ref(root)

@@ -64,6 +64,46 @@ _OTHER_FIELDS = {
     op: "opaque" if role == "opaque" else "delicate" for role, ops, _ in _TABLE for op in ops.split()
 }
 
+# These have no role, but they take any finite value, so a sample can tell what error they bear.
+_MEASURABLE = frozenset(
+    [
+        "Elu",
+        "Celu",
+        "Hardswish",
+        "LogSigmoid",
+        "PreluKernel",
+        "Sin",
+        "Cos",
+        "Sinh",
+        "Cosh",
+        "Atan",
+        "Asinh",
+        "Erf",
+        "Erfc",
+        "Expm1",
+        "Sinc",
+        "Lerp",
+        "Var",
+        "VarMean",
+        "Mv",
+        "Addmv",
+        "Dot",
+        "Addr",
+        "Trilinear",
+        "Linear",
+        "Matmul",
+        "ConvTbc",
+        "MkldnnConvolution",
+        "CudnnConvolution",
+        "CudnnConvolutionTranspose",
+        "ThnnFusedLstmCell",
+        "ThnnFusedGruCell",
+    ]
+)
+SHAPE_THE_INPUT_GRADIENT = frozenset(
+    ("product", "batch_norm", "layer_norm", "smooth", "attention", "pointwise", "unknown")
+)
+
 POSITIVE = _core.Reading(0, math.nan, 1, 0)
 
 # Nodes that hand a tensor on, changed in layout alone; and in type too.
@@ -158,7 +198,7 @@ def role_of(
     role = (
         _ROLES.get((op, field))
         or _OTHER_FIELDS.get(op)
-        or ("delicate" if op.startswith("Linalg") else "unknown")
+        or ("delicate" if op.startswith("Linalg") else "unknown" if op in _MEASURABLE else "opaque")
     )
     if saved.is_weight:
         return "weight", None

@@ -184,7 +184,10 @@ class Tap:
             return saved.custom()
         if saved.version is None:
             return saved.tensor
+        is_recorded = torch.is_grad_enabled()
         with Unseen():
+            if is_recorded and saved.record is not None and _private.is_inside_backward():
+                saved.location.feeds_forward = True  # No sample sees an error in the loss itself.
             saved.check_version()
             if (original := saved.live_original()) is not None:
                 return original

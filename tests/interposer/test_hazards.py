@@ -1,0 +1,107 @@
+"""Where a role's usual bound would ruin the gradient, it is right from the first step on."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from harness import comet_runtime, relative_error, run
+from models import WIDTH, mlp, rows
+from torch import nn
+
+
+def coin(like):
+    return torch.rand_like(like) < 0.5
+
+
+def written_out_cross_entropy(z):
+    p, y = (8 * z).sigmoid(), coin(z).float()
+    return -(y * (p + 1e-7).log() + (1 - y) * (1 - p + 1e-7).log())
+
+
+def cross_entropy_of_some(z):
+    valid = coin(z)
+    return F.binary_cross_entropy((6 * z).sigmoid()[valid], coin(z).float()[valid])
+
+
+def squashed_log_probability(z):
+    return (1 - (4 * z + 0.1).tanh().pow(2) + 1e-6).log()
+
+
+def charbonnier(z):
+    return ((z - torch.randn_like(z)) ** 2 + 1e-12).sqrt()
+
+
+def angle(z):
+    return (2 * z).clamp(-1 + 1e-6, 1 - 1e-6).acos()
+
+
+def masked_entropy(z):
+    return torch.distributions.Categorical(logits=z.masked_fill(coin(z), -1e8)).entropy()
+
+
+def attention_with_a_huge_channel(z):
+    value = z.view(4, 2, -1, WIDTH)
+    query, key = (value.roll(shift, 2).index_fill(3, torch.tensor(0), 800) for shift in (1, 2))
+    return F.scaled_dot_product_attention(query, key, value + 0) * torch.randn_like(value)
+
+
+def batch_norm_far_from_zero(z):
+    return F.batch_norm(z + 50, None, None, training=True) * torch.randn_like(z)
+
+
+def layer_norm_with_huge_rows(z):
+    return F.layer_norm(
+        z * (1 + 300 * (torch.arange(len(z))[:, None] % 32 == 0)), [WIDTH]
+    ) * torch.randn_like(z)
+
+
+def errors_of(loss, steps):
+    def gradient(layer, seed):
+        torch.manual_seed(seed)
+        return torch.autograd.grad(loss(layer, rows()).mean(), layer.weight)
+
+    layer, errors = nn.Linear(WIDTH, WIDTH), []
+    for step in range(steps):
+        with comet_runtime.paused():
+            exact = gradient(layer, step)
+        errors.append(relative_error(gradient(layer, step), exact))
+    return errors
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        written_out_cross_entropy,
+        cross_entropy_of_some,
+        squashed_log_probability,
+        charbonnier,
+        angle,
+        masked_entropy,
+        attention_with_a_huge_channel,
+        batch_norm_far_from_zero,
+        layer_norm_with_huge_rows,
+    ],
+)
+def test_every_step_is_close(loss):
+    assert all(error < 0.25 for error in run(errors_of, "auto", lambda layer, x: loss(layer(x)), 4).value)
+
+
+def test_a_hazard_that_only_a_sample_shows_is_mended_by_one():
+    errors = run(
+        errors_of, "auto", lambda layer, x: F.gelu(layer(x) + 1e4 * (torch.arange(WIDTH) == 0)), 4
+    ).value
+    assert errors[0] > 0.25
+    assert all(error < 0.15 for error in errors[1:])
+
+
+def test_a_loss_made_of_derivatives_is_exact_after_the_first_step():
+    def work():
+        model, losses = mlp(2), []
+        for _ in range(3):
+            x = rows(requires_grad=True)
+            (slope,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+            (curvature,) = torch.autograd.grad(slope.sum(), x, create_graph=True)
+            losses.append(curvature.square().mean())
+            losses[-1].backward()
+        return [loss.item() for loss in losses[1:]]
+
+    assert run(work, "auto").value == run(work).value
