@@ -23,8 +23,9 @@ constexpr double negligible_variance = 1e-7;
 // An estimate of noise is itself noisy, so the budget counts as passed only by this factor.
 constexpr double alarm = 1.5;
 // Past this share of the variance, a place's noise says little about a safe bound: the variance includes it,
-// and it may have saturated. The place is kept exactly, and measured again at a lower bound.
+// and it may have saturated. The place is measured again at a lower bound, and stored far finer until then.
 constexpr double swamping_share = 0.25;
+constexpr float swamping_margin = 256;
 // Batch norm's error is in proportion to its scale's gradient, which differs widely from batch to batch.
 constexpr double batch_norm_swing = 1.3;
 // Samples for which a matrix's expected load is kept: models may take turns.
@@ -132,9 +133,11 @@ Proposal Auto::propose(const Request& request) const {
   const double bound = std::min(measured ? learnt->second.bound : limits.first, limits.highest);
   const Spec spec{.encoding = pointwise ? Encoding::pointwise : Encoding::bounded,
                   .bound = static_cast<float>(bound)};
-  const bool lossy = measured ? learnt->second.safe : !unknown;
-  if (std::ranges::any_of(request.readers, is_checkpoint)) return {lossy ? spec : Spec{}};
-  return {.spec = lossy ? spec : Spec{}, .probe = spec, .highest_bound = limits.highest, .swing = swing};
+  Spec stored = spec;
+  if (measured && learnt->second.swamps) stored.bound /= swamping_margin;
+  if (measured ? !learnt->second.safe || stored.bound <= lowest_bound : unknown) stored = {};
+  if (std::ranges::any_of(request.readers, is_checkpoint)) return {stored};
+  return {.spec = stored, .probe = spec, .highest_bound = limits.highest, .swing = swing};
 }
 
 std::vector<double> Auto::allocate_for(const Sample& sample, const Probes& probes, double variance,
@@ -198,10 +201,10 @@ Finding Auto::learn(const Sample& sample) {
     const ProbedPlace& probe = sample.places.at(place);
     const double noise = sensitivity[claim] * probe.bound * probe.bound;
     const bool swamps = noise > std::max(swamping_share, 2 * budget_);
-    const bool safe = !probe.failed && !swamps && bounds[claim] > lowest_bound;
-    places_[place] = {probe.failed ? probe.bound : bounds[claim], sensitivity[claim], safe};
+    const bool safe = !probe.failed && bounds[claim] > lowest_bound;
+    places_[place] = {probe.failed ? probe.bound : bounds[claim], sensitivity[claim], safe, swamps};
     if (probe.in_effect) measured += noise;
-    if (safe) planned += sensitivity[claim] * bounds[claim] * bounds[claim];
+    if (safe && !swamps) planned += sensitivity[claim] * bounds[claim] * bounds[claim];
   }
   return {measured, planned, measured > alarm * budget_};
 }
@@ -214,7 +217,7 @@ bool Auto::tighten() {
 
 std::map<std::string, double> Auto::figures(PlaceId place) const {
   const auto found = places_.find(place);
-  if (found == places_.end() || !found->second.safe) return {};
+  if (found == places_.end() || !found->second.safe || found->second.swamps) return {};
   const Learnt& learnt = found->second;
   return {{"sensitivity", learnt.sensitivity},
           {"noise_share", learnt.sensitivity * learnt.bound * learnt.bound / budget_}};

@@ -25,6 +25,7 @@ class Auto final : public Strategy {
     double bound = 0;
     double sensitivity = 0;  ///< The noise that it would add at a bound of 1.
     bool safe = true;        ///< Whether even the lowest bound fits.
+    bool swamps = false;     ///< Whether its noise was too large to scale from.
   };
 
   /// The share of its allowance that a weight matrix should have under the bounds of that sample.

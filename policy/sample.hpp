@@ -36,7 +36,7 @@ struct LayerSample {
 /// A place whose tensors were perturbed by as much again as compression does.
 struct ProbedPlace {
   double bound = 0, highest_bound = 0, swing = 1;
-  bool in_effect = true;  ///< Whether the step really had this error, or the tensors were kept exactly.
+  bool in_effect = true;  ///< Whether the step really had this error, or a far smaller one.
   bool failed = false;    ///< Whether it made a gradient infinite or NaN.
   double values = 0;      ///< Those that are not zero: the ones that a tighter bound costs bits for.
 };

@@ -88,6 +88,7 @@ void Sampler::predict(const Record& record, const Statistics& values) {
   place.highest_bound = record.choice.highest_bound;
   place.swing = record.choice.swing;
   place.in_effect = record.choice.spec.encoding != Encoding::exact &&
+                    record.choice.spec.bound == place.bound &&
                     (!record.reason || record.reason == Reason::observing);
   place.values += static_cast<double>(values.non_zero);
 }

@@ -62,6 +62,20 @@ def test_a_region_that_routes_by_value_gets_its_exact_input(reentrant):
     assert relative_error(outcome.value, run(work).value) < 0.05
 
 
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_region_with_a_branch_that_gets_no_gradient_gets_its_exact_input(reentrant):
+    class Switch(nn.Linear):
+        def forward(self, x):
+            return torch.where(super().forward(x).argmax(1, True) % 2 == 0, x.sin(), x.cos())
+
+    def work():
+        model = nn.Sequential(nn.Linear(WIDTH, WIDTH), Checkpointed(Switch(WIDTH, WIDTH), reentrant))
+        for _ in range(2):
+            step_of(model, model(rows()))
+
+    assert [place["role"] for place in inputs_of(run(work, "auto"))] == ["delicate"]
+
+
 def again(function, *inputs):
     return checkpoint(function, *inputs, use_reentrant=False)
 
@@ -98,6 +112,7 @@ def a_learnt_bias_with_a_mask(layer, x):
         (in_the_second_of_two_streams, "delicate"),
         (a_division_by_a_difference, "delicate"),
         (a_learnt_bias_with_a_mask, "checkpoint"),
+        (lambda layer, x: again(nn.Sequential(layer, nn.SiLU(inplace=True)), x), "checkpoint"),
         (
             lambda layer, x: again(lambda x: x * (x.square().mean(1, True) + 1e-6).rsqrt() + 1, x),
             "checkpoint",

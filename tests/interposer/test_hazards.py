@@ -12,9 +12,13 @@ def coin(like):
     return torch.rand_like(like) < 0.5
 
 
-def written_out_cross_entropy(z):
-    p, y = (8 * z).sigmoid(), coin(z).float()
+def cross_entropy_of(p):
+    y = coin(p).float()
     return -(y * (p + 1e-7).log() + (1 - y) * (1 - p + 1e-7).log())
+
+
+def written_out_cross_entropy(z):
+    return cross_entropy_of((8 * z).sigmoid())
 
 
 def cross_entropy_of_some(z):
@@ -83,6 +87,16 @@ def errors_of(loss, steps):
 )
 def test_every_step_is_close(loss):
     assert all(error < 0.25 for error in run(errors_of, "auto", lambda layer, x: loss(layer(x)), 4).value)
+
+
+def test_a_second_model_is_checked_against_the_same_loss():
+    def work():
+        def loss(layer, x):
+            return cross_entropy_of(nn.Sequential(layer, nn.Sigmoid())(8 * x))
+
+        return [errors_of(loss, 1)[0] for _ in range(2)]
+
+    assert max(run(work, "auto").value) < 0.25
 
 
 def test_a_hazard_that_only_a_sample_shows_is_mended_by_one():

@@ -82,12 +82,12 @@ TEST(Auto, TightensAtOnceToItsBudgetAgainstTheLowerVariance) {
   EXPECT_NEAR(spec_of(method).bound, 0.1, 1e-6);
 }
 
-TEST(Auto, APlaceThatSwampsTheGradientIsExactUntilItIsMeasuredAgain) {
+TEST(Auto, APlaceThatSwampsTheGradientIsFarFinerUntilItIsMeasuredAgain) {
   Auto method(0.02);
-  method.learn(sample_with(0.9));
-  EXPECT_EQ(spec_of(method).encoding, Encoding::exact);
+  method.learn(sample_with(0.32));
+  EXPECT_NEAR(spec_of(method).bound, 0.05 / 256, 1e-8);
   method.learn(sample_with(0.02));
-  EXPECT_EQ(spec_of(method).encoding, Encoding::bounded);
+  EXPECT_GT(spec_of(method).bound, 0.05);
 }
 
 TEST(Auto, AtMostDoublesABoundASample) {

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import torch.utils.checkpoint
 
-from . import _core, _private, _regions
+from . import _core, _private, _regions, _roles
 from ._places import Location, Places
 from ._private import Node
 from ._regions import EXACT, SMOOTH, strictest
@@ -18,6 +18,8 @@ from ._saved import Saved
 _FILE = torch.utils.checkpoint.__file__
 _MOST_WAITING = 4096
 _MOST_OPEN = 8
+# In place, these save a clone of their input, whose node takes the next number and leads nowhere.
+_MAY_CLONE = frozenset(("Silu", "Mish", "Hardtanh"))
 
 
 def saver(caller: FrameType | None) -> str:
@@ -53,15 +55,18 @@ class _Region:
         self.start = start
         self.end: int | None = None
         self.inputs: list[weakref.ref[Saved]] = []
-        self.nodes_met, self.role = 0, SMOOTH
+        self.role = SMOOTH
+        self._met: set[int] = set()
 
     def meet(self, number: int, node: Node) -> None:
         if self.end is not None and self.start <= number < self.end:
-            self.nodes_met += 1
+            self._met.add(number)
+            if _roles.op_name(type(node)) in _MAY_CLONE and number + 1 < self.end:
+                self._met.add(number + 1)
             self.role = strictest((self.role, _regions.role_of(node)))
 
     def is_whole(self) -> bool:
-        return self.end is not None and self.nodes_met == self.end - self.start
+        return self.end is not None and len(self._met) == self.end - self.start
 
     def live_inputs(self) -> list[Saved]:
         return [saved for each in self.inputs if (saved := each()) is not None and saved.record]
@@ -79,6 +84,7 @@ class Checkpoints:
         self._places = places
         self._open: list[_Region] = []
         self._seen: set[int] = set()
+        self._since_backward = range(0)  # The numbers taken between the starts of the last two passes.
 
     def _label(self, saved: Saved, role: str) -> None:
         role = EXACT if saved.location.feeds_forward else role
@@ -99,11 +105,16 @@ class Checkpoints:
     def after_save(self, saved: Saved, node: Node, saver: str) -> None:
         """Our hooks run again, so the last region has ended, unless it saves for selective checkpointing."""
         if self._open and (not saver or _records_graph(saver)):
-            self._walk((node,), _private.next_sequence_number() if saver else saved.sequence, _MOST_OPEN)
+            # The saving node is no part of it. Only `save_inputs` saves without one.
+            end = _private.next_sequence_number() if saver == "save_inputs" else saved.sequence
+            # Between two inputs of one region, a view whose base has changed gets a new node.
+            if not (saver and self._open[-1].end is None and end == self._open[-1].start + 1):
+                self._walk((node,), end, _MOST_OPEN)
 
     def before_backward(self, roots: Iterable[Node]) -> None:
+        self._since_backward = range(self._since_backward.stop, _private.next_sequence_number())
         if self._open:
-            self._walk(roots, _private.next_sequence_number(), 0)
+            self._walk(roots, self._since_backward.stop, 0)
 
     def _walk(self, roots: Iterable[Node], end: int, most_open: int) -> None:
         last = self._open[-1]
@@ -128,6 +139,10 @@ class Checkpoints:
         node = _private.current_node()
         if node is None or not (locations := self._unseen.pop(_private.sequence_number(node), None)):
             return
-        role = strictest([_regions.role_of(each) for _, each in _nodes_behind(roots, 0, set())] or [EXACT])
+        region = _Region(self._since_backward.start)
+        region.end = self._since_backward.stop
+        for number, each in _nodes_behind(roots, region.start, set()):
+            region.meet(number, each)
+        role = region.role if region.is_whole() else EXACT
         for location in locations:
             self._learnt[location] = strictest((role, self._learnt.get(location, role)))

@@ -118,7 +118,8 @@ class Hazards:
         self._places = places
         self._flat: deque[_Label] = deque(maxlen=_REACH)  # The latest.
         self._held: list[_Label] = []  # New flat places, until what follows them is known.
-        self._steep: list[Node] = []
+        self._steep: list[Node] = []  # What the steep operators of this walk read.
+        self._has_news = False  # Whether this walk has met a new place.
 
     def label(self, node: Node, op: str, tracked: list[tuple[str, Saved]]) -> None:
         pooled = dict(tracked).get("self")
@@ -127,10 +128,11 @@ class Hazards:
             label = _Label(weakref.ref(saved), saved.location, saved.sequence, (op, field), role, reading)
             is_new, is_flat = label.key not in saved.location.roles, role == "smooth" and op in _FLAT
             if is_new:
+                self._has_news = True
                 tensors = {name: each.tensor for name, each in tracked if _memory.is_measurable(each.tensor)}
                 saved.location.roles[label.key] = _role_by_values(node, field, role, tensors)
-                if op in _STEEP and not is_flat:
-                    self._steep += [edge[0] for edge in node.next_functions[_STEEP[op] :][:1]]
+            if op in _STEEP and not is_flat:
+                self._steep += [edge[0] for edge in node.next_functions[_STEEP[op] :][:1]]
             if is_flat:
                 self._flat.append(label)
             if is_new and is_flat:
@@ -140,9 +142,10 @@ class Hazards:
 
     def settle(self, newest: int | None) -> None:
         """After each walk of the graph. `newest` is the number of the node being built, unless forward is over."""
-        if self._steep:
-            self._blame(self._steep)
-            self._steep = []
+        steep, self._steep = self._steep, []
+        if steep and (self._has_news or self._held):
+            self._blame(steep)
+        self._has_news = False
         held, self._held = self._held, []
         for label in held:
             if newest is not None and newest - label.sequence <= _REACH:

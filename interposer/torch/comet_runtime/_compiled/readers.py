@@ -12,7 +12,7 @@ COMPARISONS = frozenset(("eq", "ne", "lt", "le", "gt", "ge", "sign", "sgn", "isn
 _SHIFTS = frozenset(("add", "sub", "where"))
 _SMOOTH = frozenset(("add", "sub", "mul", "div", "neg", "pow", "sigmoid", "tanh", "erf", "fma", "where"))
 _SINGULAR = frozenset(("log", "log2", "log10", "reciprocal", "rsqrt", "sqrt"))
-_POSITIVE = frozenset(("exp", "exp2", "sigmoid", "abs", "sqrt", "rsqrt"))
+_POSITIVE = frozenset(("exp", "exp2", "sigmoid", "abs", "var", "sqrt", "rsqrt"))
 _KEEP_POSITIVE = frozenset(("add", "mul", "div", "sum", "mean", "reciprocal"))
 _COPIES = frozenset(("convert_element_type", "_to_copy", "clone", "_unsafe_view"))
 
@@ -52,6 +52,14 @@ def _is_singular(user: Node, position: int) -> bool:
     return name in _SINGULAR or (name == "div" and position == 1)
 
 
+def _is_positive(node: Node) -> bool:
+    name = name_of(node)
+    if node.target is operator.getitem:
+        return name_of(node.all_input_nodes[0]) == "var_mean" and node.args[1] == 0
+    is_square = (name == "pow" and node.args[1] == 2) or (name == "mul" and node.args[0] is node.args[1])
+    return is_square or name in _POSITIVE
+
+
 def _is_sigmoid(exponential: Node) -> bool:
     return all(name_of(user) == "add" and 1 in user.args for user in exponential.users)
 
@@ -61,11 +69,11 @@ def _amplifies(placeholder: Node, recomputed: set[Node]) -> bool:
     # Each node that its error reaches: whether it is still the saved tensor, shifted or scaled; and whether
     # the error could take it past zero.
     reached = {placeholder: (True, False)}
+    ahead = set(placeholder.users)
     for node in placeholder.graph.nodes:
-        sources = [reached[each] for each in node.all_input_nodes if each in reached]
-        name = name_of(node)
-        if not sources or name.startswith("sym_"):
+        if node not in ahead or (name := name_of(node)).startswith("sym_"):
             continue
+        sources = [reached[each] for each in node.all_input_nodes if each in reached]
         wrong = [at for at, each in enumerate(node.args) if isinstance(each, Node) and each in reached]
         if any(_is_singular(node, at) and reached[node.args[at]][1] for at in wrong):
             return True
@@ -77,12 +85,12 @@ def _amplifies(placeholder: Node, recomputed: set[Node]) -> bool:
         if name in COMPARISONS or (linear and is_exponent):
             return True
         scales = name in ("mul", "div", "neg") and len(wrong) == 1
-        is_square = (name == "pow" and node.args[1] == 2) or (name == "mul" and node.args[0] is node.args[1])
-        if is_square or name in _POSITIVE:
+        if _is_positive(node):
             crosses = False
         elif not is_copy(node):
             crosses |= reads_saved or name not in _KEEP_POSITIVE
         reached[node] = linear and (is_copy(node) or scales or name in _SHIFTS), crosses
+        ahead.update(node.users)
     return False
 
 
