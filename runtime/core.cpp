@@ -1,5 +1,6 @@
 #include "runtime/core.hpp"
 
+#include <algorithm>
 #include <new>
 #include <utility>
 
@@ -8,6 +9,11 @@ namespace {
 
 // Set while this thread holds a core's lock: a device may call back into a framework that collects garbage.
 thread_local bool inside = false;
+
+/// Backward frees all that a budget lets forward hold, and the next step would fault it in again.
+std::size_t warm_limit(const Settings& settings) {
+  return std::max(settings.host_pool_size, settings.host_pool_size + MemoryBudget(settings).limit());
+}
 
 }  // namespace
 
@@ -33,7 +39,7 @@ void Core::Locked::set_accelerators(DeviceLookup accelerators) const {
 
 Core::Core(Settings settings, RunInfo info)
     : settings_(std::move(settings)),
-      pool_(settings_.host_pool_size > 0 ? PagePool::default_capacity() : 0, settings_.host_pool_size),
+      pool_(settings_.host_pool_size > 0 ? PagePool::default_capacity() : 0, warm_limit(settings_)),
       host_(&pool_, workers_),
       report_(std::move(info), settings_),
       policy_(settings_),

@@ -13,6 +13,17 @@
 namespace comet::test {
 namespace {
 
+TEST(Core, KeepsWarmWhatAMemoryBudgetAllows) {
+  for (const std::uint64_t granules : {0U, 3U}) {
+    Settings settings = fixed_settings();
+    settings.host_pool_size = PagePool::granule;
+    settings.memory_budget.bytes = granules * PagePool::granule;
+    Core core(settings, {});
+    core.pool().release(core.pool().allocate(8 * PagePool::granule, PagePool::Zone::working));
+    EXPECT_EQ(core.pool().warm_bytes(), (1 + granules) * PagePool::granule);
+  }
+}
+
 class SharedCore : public testing::Test {
  protected:
   SharedCore() {
