@@ -167,6 +167,9 @@ void Sampler::add_parameters() {
     parameter.noise = flow_.take(gradient.node);
     sample_.parameters.push_back(std::move(parameter));
   }
+  // Ids are addresses, which differ from run to run, and the order changes the last digits of the bounds.
+  std::ranges::stable_sort(sample_.parameters, {},
+                           [&](const ParameterSample& each) { return gradients_.at(each.id).node; });
 }
 
 void Sampler::end(bool complete, std::uint64_t step) {
