@@ -141,7 +141,7 @@ class Hazards:
                 self._send(label)
 
     def settle(self, newest: int | None) -> None:
-        """After each walk of the graph. `newest` is the number of the node being built, unless forward is over."""
+        """After each walk. `newest` is the number of the node being built, unless forward is over."""
         steep, self._steep = self._steep, []
         if steep and (self._has_news or self._held):
             self._blame(steep)

@@ -55,9 +55,9 @@ def _is_singular(user: Node, position: int) -> bool:
 def _is_positive(node: Node) -> bool:
     name = name_of(node)
     if node.target is operator.getitem:
-        return name_of(node.all_input_nodes[0]) == "var_mean" and node.args[1] == 0
+        return name_of(node.all_input_nodes[0]) == "var_mean" and not node.args[1]
     is_square = (name == "pow" and node.args[1] == 2) or (name == "mul" and node.args[0] is node.args[1])
-    return is_square or name in _POSITIVE
+    return bool(is_square) or name in _POSITIVE
 
 
 def _is_sigmoid(exponential: Node) -> bool:
