@@ -85,7 +85,7 @@ def scatter(path: Path, panels: dict[str, dict[str, tuple[float, float]]], axes:
             at = names.index(name)
             handles[name] = plot.scatter(*point, s=50, color=f"C{at}", marker="osD^vP*X"[at % 8], zorder=2)
         plot.set(title=title, **axes)
-        plot.set_ylim(bottom=0)
+        plot.set_ylim(0, 1.1 * max(y for _, y in points.values()))
         plot.grid(alpha=0.3)
     for plot in list(grid.flat)[len(panels) :]:
         plot.remove()
