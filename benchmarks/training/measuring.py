@@ -11,8 +11,6 @@ import tempfile
 from pathlib import Path
 from typing import Any, Iterable, Iterator, Sequence
 
-# The library with nothing to do but serve PyTorch from its pool of huge pages, all kept warm.
-POOL_ALONE = {"method": "fixed", "fixed": "uncompressed", "host_pool_size": "16GiB"}
 HERE = Path(__file__).resolve().parent
 DOCS = HERE.parents[1] / "docs"
 LIBRARY = Path(os.environ.get("LIBCOMET_BUILD_DIR", HERE.parents[1] / "build"), "libcomet.so")

@@ -6,7 +6,7 @@ import argparse
 import statistics
 from typing import Any, NamedTuple
 
-from measuring import DOCS, POOL_ALONE, measure, read_table, replace_table, scatter, table
+from measuring import DOCS, measure, read_table, replace_table, scatter, table
 
 MODELS = ("alexnet", "vgg16", "resnet18", "resnet50", "efficientnet_b0", "vit_b_16", "llama")
 PAGE = DOCS / "performance.md"
@@ -27,6 +27,8 @@ class Peer(NamedTuple):
         return self.policy == {}
 
 
+# The library with nothing to do but serve PyTorch from its pool of huge pages, all kept warm.
+POOL_ALONE = {"method": "fixed", "fixed": "uncompressed", "host_pool_size": "16GiB"}
 PEERS = {
     "plain": Peer(),
     "plain, our allocator": Peer(policy=POOL_ALONE),

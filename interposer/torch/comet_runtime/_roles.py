@@ -213,7 +213,7 @@ def role_of(
         # Part of a formula, such as GELU written out, which may multiply a saturated slope by thousands.
         return "delicate", None
     if op == "Pow":
-        return (
-            "delicate" if _exponent(node) is None else "smooth" if whole_exponent(node) else "pointwise"
-        ), None
+        if _exponent(node) is None:
+            return "delicate", None
+        return ("smooth" if whole_exponent(node) else "pointwise"), None
     return role, None
