@@ -92,7 +92,7 @@ def main() -> None:
         "batch": options.batch or batch,
         "growth_mib": resident_mib("VmHWM") - before,
         "step_s": statistics.median((seconds[1:] or seconds)[-5:]),
-        "last_step_s": seconds[-1],
+        "second_step_s": seconds[:2][-1],
         "total_s": sum(seconds),
     }
     if library := sys.modules.get("comet_runtime"):

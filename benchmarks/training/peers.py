@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import statistics
 from typing import Any, NamedTuple
 
+from batch_search import largest_batch
 from measuring import DOCS, measure, read_table, replace_table, scatter, table
 
 MODELS = ("alexnet", "vgg16", "resnet18", "resnet50", "efficientnet_b0", "vit_b_16", "llama")
 PAGE = DOCS / "performance.md"
 LIMIT_MIB = 4096
-NEAR_ENOUGH = 0.93  # Of the limit, or of a batch that passed it.
+FIRST_BATCH = 16
 HEADS = {
     "peers": ["Model", "Run", "Ratio", "Peak, MiB", "Below plain", "Step, s", "Over plain"],
     "largest": ["Model", "Run", "Batch", "Peak, MiB", "Samples a second"],
@@ -63,35 +65,19 @@ def rows_of(model: str, count: int) -> list[list[str]]:
     return rows
 
 
-def largest_batch(model: str, peer: Peer) -> dict[str, float] | None:
-    """The trial of the largest batch that fitted, if any did."""
-    # The optimizer's state is there from step 2 on. libcomet samples step 3, and not step 4.
-    steps = 4 if peer.compresses else 2
-    usual = run(model, peer, steps)
-    trials = [run(model, peer, steps, "--batch", int(usual["batch"]) // 4), usual]
-    while True:
-        fitting = [each for each in trials if each["growth_mib"] <= LIMIT_MIB]
-        best = max(fitting, key=lambda each: each["batch"], default=None)
-        low = best["batch"] if best else 0
-        high = min((each["batch"] for each in trials if each["batch"] > low), default=8 * low)
-        if low >= min(high - 1, NEAR_ENOUGH * high):
-            return best
-        if best and best["growth_mib"] >= NEAR_ENOUGH * LIMIT_MIB:
-            return best
-        # The peak is nearly a straight line in the batch.
-        before, last = trials[-2:]
-        slope = (last["growth_mib"] - before["growth_mib"]) / (last["batch"] - before["batch"])
-        aim = LIMIT_MIB * (1 + NEAR_ENOUGH) / 2
-        guess = last["batch"] + (aim - last["growth_mib"]) / slope if slope > 0 else high
-        batch = round(guess if low < guess < high else (low + high) / 2)
-        trials.append(run(model, peer, steps, "--batch", int(min(max(batch, low + 1), high - 1))))
+def trial(model: str, peer: Peer, batch: int) -> dict[str, float]:
+    # The optimizer's state is there from step 2 on, which is timed. libcomet's peak needs step 3, a sample.
+    return run(model, peer, 3 if peer.compresses else 2, "--batch", batch)
 
 
 def largest_rows_of(model: str) -> list[list[str]]:
+    # One trial near the limit takes minutes, so a search starts from the batch that the page gives.
+    known = {row[1]: int(row[2]) for row in read_table(PAGE, "largest") if row[0] == model and row[3]}
     rows = []
     for name, peer in PEERS.items():
-        if found := largest_batch(model, peer):
-            pace = found["batch"] / found["last_step_s"]
+        attempt = functools.partial(trial, model, peer)
+        if found := largest_batch(attempt, known.get(name, FIRST_BATCH), LIMIT_MIB):
+            pace = found["batch"] / found["second_step_s"]
             rows.append([model, name, f"{found['batch']:.0f}", f"{found['growth_mib']:.0f}", f"{pace:.1f}"])
         else:
             rows.append([model, name, "none", "", ""])
