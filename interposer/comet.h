@@ -106,7 +106,7 @@ int comet_restore(uint64_t tensor, const comet_buffer* target);
 int comet_note_read(const comet_handle* handle);
 int comet_keep_restored(uint64_t tensor);
 
-/* Returns what the tap is to show of this pass, as a sum of COMET_WANTS_*; see runtime/sampler.hpp. */
+/* Returns what the tap is to show of this pass, as a sum of COMET_WANTS_*; see runtime/sampling/sampler.hpp. */
 int comet_begin_backward(int can_sample);
 int comet_end_backward(int complete, double sampling_seconds);
 /* To be called after that, until it returns 0; with `comet_wait` in between. */

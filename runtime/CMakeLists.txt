@@ -1,5 +1,12 @@
-add_library(comet_runtime STATIC arena.cpp backlog.cpp core.cpp extents.cpp host_device.cpp in_flight.cpp ledger.cpp
-                                 memory_budget.cpp page_pool.cpp pass_notes.cpp runtime.cpp sampler.cpp workers.cpp)
+add_library(comet_runtime STATIC core.cpp)
+target_sources(comet_runtime PRIVATE host/arena.cpp host/extents.cpp host/host_device.cpp host/page_pool.cpp
+                                     host/workers.cpp)
+
+target_sources(comet_runtime PRIVATE records/in_flight.cpp records/ledger.cpp records/memory_budget.cpp
+                                     records/runtime.cpp)
+
+target_sources(comet_runtime PRIVATE sampling/backlog.cpp sampling/pass_notes.cpp sampling/sampler.cpp)
+
 target_link_libraries(comet_runtime PUBLIC comet_policy comet_profiler Threads::Threads)
 
 add_subdirectory(cuda)

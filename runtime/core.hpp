@@ -8,11 +8,11 @@
 #include "config/settings.hpp"
 #include "policy/policy.hpp"
 #include "profiler/report.hpp"
-#include "runtime/host_device.hpp"
-#include "runtime/page_pool.hpp"
-#include "runtime/runtime.hpp"
-#include "runtime/sampler.hpp"
-#include "runtime/workers.hpp"
+#include "runtime/host/host_device.hpp"
+#include "runtime/host/page_pool.hpp"
+#include "runtime/host/workers.hpp"
+#include "runtime/records/runtime.hpp"
+#include "runtime/sampling/sampler.hpp"
 
 namespace comet {
 

@@ -1,7 +1,7 @@
 // Puts the warm pool under PyTorch's large host tensors.
 #pragma once
 
-#include "runtime/page_pool.hpp"
+#include "runtime/host/page_pool.hpp"
 
 namespace comet {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "runtime/cuda/sums.hpp"
-#include "runtime/page_pool.hpp"
+#include "runtime/host/page_pool.hpp"
 
 namespace comet::cuda {
 namespace {

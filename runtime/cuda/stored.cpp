@@ -8,7 +8,7 @@
 #include "codec/codec.hpp"
 #include "runtime/cuda/fixed_rate.hpp"
 #include "runtime/cuda/segment.hpp"
-#include "runtime/page_pool.hpp"
+#include "runtime/host/page_pool.hpp"
 
 namespace comet::cuda {
 namespace {

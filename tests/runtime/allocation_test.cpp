@@ -5,7 +5,7 @@
 #include <new>
 #include <numeric>
 
-#include "runtime/host_device.hpp"
+#include "runtime/host/host_device.hpp"
 #include "tests/runtime/program.hpp"
 
 namespace {

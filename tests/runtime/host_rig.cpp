@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "runtime/host_device.hpp"
+#include "runtime/host/host_device.hpp"
 #include "tests/runtime/rig.hpp"
 
 namespace comet::test {

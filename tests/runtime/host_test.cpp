@@ -8,7 +8,7 @@
 #include <numeric>
 #include <thread>
 
-#include "runtime/host_device.hpp"
+#include "runtime/host/host_device.hpp"
 #include "tests/runtime/program.hpp"
 #include "tests/runtime/rig.hpp"
 #include "tests/runtime/storing_device.hpp"

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/runtime.hpp"
+#include "runtime/records/runtime.hpp"
 #include "tests/profiler/scratch.hpp"
 
 namespace comet::test {

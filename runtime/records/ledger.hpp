@@ -10,7 +10,7 @@
 
 #include "policy/policy.hpp"
 #include "profiler/events.hpp"
-#include "runtime/record.hpp"
+#include "runtime/records/record.hpp"
 
 namespace comet {
 

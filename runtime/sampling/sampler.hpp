@@ -13,10 +13,10 @@
 #include "policy/policy.hpp"
 #include "policy/schedule.hpp"
 #include "profiler/report.hpp"
-#include "runtime/backlog.hpp"
 #include "runtime/device.hpp"
-#include "runtime/pass_notes.hpp"
-#include "runtime/record.hpp"
+#include "runtime/records/record.hpp"
+#include "runtime/sampling/backlog.hpp"
+#include "runtime/sampling/pass_notes.hpp"
 
 namespace comet {
 

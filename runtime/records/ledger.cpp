@@ -1,4 +1,4 @@
-#include "runtime/ledger.hpp"
+#include "runtime/records/ledger.hpp"
 
 #include <algorithm>
 #include <new>

@@ -1,4 +1,4 @@
-#include "runtime/workers.hpp"
+#include "runtime/host/workers.hpp"
 
 #include <atomic>
 #include <exception>

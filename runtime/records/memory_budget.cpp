@@ -1,4 +1,4 @@
-#include "runtime/memory_budget.hpp"
+#include "runtime/records/memory_budget.hpp"
 
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/pass_notes.hpp"
+#include "runtime/sampling/pass_notes.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -16,11 +16,11 @@
 #include "policy/policy.hpp"
 #include "profiler/report.hpp"
 #include "runtime/device.hpp"
-#include "runtime/in_flight.hpp"
-#include "runtime/ledger.hpp"
-#include "runtime/memory_budget.hpp"
-#include "runtime/record.hpp"
-#include "runtime/watch_list.hpp"
+#include "runtime/records/in_flight.hpp"
+#include "runtime/records/ledger.hpp"
+#include "runtime/records/memory_budget.hpp"
+#include "runtime/records/record.hpp"
+#include "runtime/records/watch_list.hpp"
 
 namespace comet {
 

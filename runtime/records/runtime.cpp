@@ -1,4 +1,4 @@
-#include "runtime/runtime.hpp"
+#include "runtime/records/runtime.hpp"
 
 #include <algorithm>
 #include <stdexcept>

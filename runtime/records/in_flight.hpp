@@ -8,7 +8,7 @@
 #include <span>
 
 #include "runtime/device.hpp"
-#include "runtime/watch_list.hpp"
+#include "runtime/records/watch_list.hpp"
 
 namespace comet {
 

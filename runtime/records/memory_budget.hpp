@@ -8,7 +8,7 @@
 #include <string>
 
 #include "config/settings.hpp"
-#include "runtime/record.hpp"
+#include "runtime/records/record.hpp"
 
 namespace comet {
 

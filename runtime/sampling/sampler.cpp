@@ -1,4 +1,4 @@
-#include "runtime/sampler.hpp"
+#include "runtime/sampling/sampler.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -5,7 +5,7 @@
 #include <span>
 #include <utility>
 
-#include "runtime/page_pool.hpp"
+#include "runtime/host/page_pool.hpp"
 
 namespace comet {
 

@@ -1,9 +1,9 @@
 // Stores tensors that live in host memory.
 #pragma once
 
-#include "runtime/arena.hpp"
 #include "runtime/device.hpp"
-#include "runtime/workers.hpp"
+#include "runtime/host/arena.hpp"
+#include "runtime/host/workers.hpp"
 
 namespace comet {
 

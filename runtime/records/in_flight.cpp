@@ -1,4 +1,4 @@
-#include "runtime/in_flight.hpp"
+#include "runtime/records/in_flight.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -11,7 +11,7 @@
 #include "policy/noise_flow.hpp"
 #include "policy/sample.hpp"
 #include "policy/schedule.hpp"
-#include "runtime/watch_list.hpp"
+#include "runtime/records/watch_list.hpp"
 
 namespace comet {
 

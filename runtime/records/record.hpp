@@ -12,7 +12,7 @@
 #include "policy/policy.hpp"
 #include "profiler/events.hpp"
 #include "runtime/device.hpp"
-#include "runtime/watch_list.hpp"
+#include "runtime/records/watch_list.hpp"
 
 namespace comet {
 

@@ -1,4 +1,4 @@
-#include "runtime/host_device.hpp"
+#include "runtime/host/host_device.hpp"
 
 #include <algorithm>
 #include <array>

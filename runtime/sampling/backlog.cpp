@@ -1,4 +1,4 @@
-#include "runtime/backlog.hpp"
+#include "runtime/sampling/backlog.hpp"
 
 #include <utility>
 

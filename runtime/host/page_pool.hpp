@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/extents.hpp"
+#include "runtime/host/extents.hpp"
 
 namespace comet {
 

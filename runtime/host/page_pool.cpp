@@ -1,4 +1,4 @@
-#include "runtime/page_pool.hpp"
+#include "runtime/host/page_pool.hpp"
 
 #include <sys/mman.h>
 #include <sys/resource.h>

@@ -1,4 +1,4 @@
-#include "runtime/extents.hpp"
+#include "runtime/host/extents.hpp"
 
 #include <iterator>
 
