@@ -16,7 +16,7 @@
 
 #include "codec/codec.hpp"
 #include "config/load.hpp"
-#include "interposer/cuda/hooks.hpp"
+#include "interposer/cuda/hooks/hooks.hpp"
 #include "interposer/torch/allocator.hpp"
 
 namespace comet {

@@ -1,7 +1,27 @@
-target_sources(comet PRIVATE libraries.cpp trampolines.cpp)
+# Each folder includes only those above it in this list:
+#   nvidia/    what the tap needs of NVIDIA's headers, so that it builds without them
+#   hooks/     the list of hooked functions, and the routes by which their calls reach the tap
+#   calls/     what a hooked call is about to do to device memory
+#   memory/    the program's large allocations, and the pages behind them
+#   training/  follows the program's steps: stores, restores and samples its activations
+# start.cpp decides whether a process gets the tap, and dispatch.cpp hands each call to the part that it concerns.
+target_sources(comet PRIVATE hooks/libraries.cpp hooks/trampolines.cpp)
 
-add_library(comet_cuda_tap OBJECT backend.cpp blocks.cpp dispatch.cpp host_room.cpp imports.cpp libraries.cpp
-                                  operation.cpp order.cpp pages.cpp passed_over.cpp sampling.cpp start.cpp tap.cpp)
+add_library(
+  comet_cuda_tap OBJECT
+  calls/backend.cpp
+  calls/operation.cpp
+  calls/order.cpp
+  dispatch.cpp
+  hooks/imports.cpp
+  hooks/libraries.cpp
+  memory/blocks.cpp
+  memory/host_room.cpp
+  memory/pages.cpp
+  start.cpp
+  training/passed_over.cpp
+  training/sampling.cpp
+  training/tap.cpp)
 target_link_libraries(comet_cuda_tap PRIVATE comet_runtime comet_cuda)
 target_compile_options(comet_cuda_tap PRIVATE ${COMET_COLD_CODE})
 target_link_libraries(comet_core PRIVATE comet_cuda_tap)

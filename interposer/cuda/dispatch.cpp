@@ -8,9 +8,9 @@
 #include <future>
 #include <thread>
 
-#include "interposer/cuda/backend.hpp"
-#include "interposer/cuda/imports.hpp"
-#include "interposer/cuda/tap.hpp"
+#include "interposer/cuda/calls/backend.hpp"
+#include "interposer/cuda/hooks/imports.hpp"
+#include "interposer/cuda/training/tap.hpp"
 #include "profiler/kernel_order.hpp"
 #include "profiler/log.hpp"
 

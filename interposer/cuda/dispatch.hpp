@@ -1,7 +1,7 @@
 // The core's half of the CUDA tap: takes each hooked call from its trampoline.
 #pragma once
 
-#include "interposer/cuda/hooks.hpp"
+#include "interposer/cuda/hooks/hooks.hpp"
 #include "runtime/core.hpp"
 
 namespace comet::tap {

@@ -1,5 +1,5 @@
 // Compiles only if the tap's constants and structs agree with NVIDIA's headers.
-#include "interposer/cuda/constants.hpp"
+#include "interposer/cuda/nvidia/constants.hpp"
 
 #include <cublas_v2.h>
 #include <cuda.h>

@@ -11,7 +11,7 @@ from cudnn_support import BUILD, ROOT, SIMULATED, run
 
 RECORDING = str(BUILD / "tests/cudnn/recording")
 HOOKS = re.findall(
-    r'\((?:X, |\w+, )(\w+), (\w*), \d+, \w+, "(.+)"\)', (ROOT / "interposer/cuda/hooks.hpp").read_text()
+    r'\((?:X, |\w+, )(\w+), (\w*), \d+, \w+, "(.+)"\)', (ROOT / "interposer/cuda/hooks/hooks.hpp").read_text()
 )
 # What a parameter's declaration must hold, for each letter of a signature.
 POINTER = r"void ?\*|float ?\*|CUdeviceptr"

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "interposer/cuda/pages.hpp"
+#include "interposer/cuda/memory/pages.hpp"
 #include "tests/cuda/simulator/world.hpp"
 
 using comet::cuda::Address;

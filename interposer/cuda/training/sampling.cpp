@@ -1,4 +1,4 @@
-#include "interposer/cuda/sampling.hpp"
+#include "interposer/cuda/training/sampling.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -1,9 +1,9 @@
-#include "interposer/cuda/blocks.hpp"
+#include "interposer/cuda/memory/blocks.hpp"
 
 #include <algorithm>
 #include <tuple>
 
-#include "interposer/cuda/host_room.hpp"
+#include "interposer/cuda/memory/host_room.hpp"
 #include "runtime/cuda/device.hpp"
 
 namespace comet::tap {

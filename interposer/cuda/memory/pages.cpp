@@ -1,4 +1,4 @@
-#include "interposer/cuda/pages.hpp"
+#include "interposer/cuda/memory/pages.hpp"
 
 #include <algorithm>
 

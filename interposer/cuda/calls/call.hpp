@@ -6,7 +6,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "interposer/cuda/hooks.hpp"
+#include "interposer/cuda/hooks/hooks.hpp"
 
 namespace comet::tap {
 

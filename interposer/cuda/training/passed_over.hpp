@@ -5,7 +5,7 @@
 #include <tuple>
 #include <vector>
 
-#include "interposer/cuda/operation.hpp"
+#include "interposer/cuda/calls/operation.hpp"
 #include "runtime/core.hpp"
 
 namespace comet::tap {

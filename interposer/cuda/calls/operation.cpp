@@ -1,4 +1,4 @@
-#include "interposer/cuda/operation.hpp"
+#include "interposer/cuda/calls/operation.hpp"
 
 #include <dlfcn.h>
 #include <sys/uio.h>
@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <stdexcept>
 
-#include "interposer/cuda/constants.hpp"
+#include "interposer/cuda/nvidia/constants.hpp"
 
 namespace comet::tap {
 namespace {

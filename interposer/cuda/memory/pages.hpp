@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "interposer/cuda/constants.hpp"
+#include "interposer/cuda/nvidia/constants.hpp"
 #include "runtime/cuda/driver.hpp"
 
 // As LIBCOMET_DRIVER_CALLS. A physical allocation's handle is an integer of the same type as an address.

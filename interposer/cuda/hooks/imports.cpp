@@ -1,4 +1,4 @@
-#include "interposer/cuda/imports.hpp"
+#include "interposer/cuda/hooks/imports.hpp"
 
 #include <dlfcn.h>
 #include <link.h>

@@ -11,7 +11,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "interposer/cuda/hooks.hpp"
+#include "interposer/cuda/hooks/hooks.hpp"
 #include "interposer/preload.hpp"
 
 #define LIBCOMET_EXPORT_driver(symbol) ".globl " symbol "\n.type " symbol ", @function\n" symbol ":\n"

@@ -1,8 +1,8 @@
-#include "interposer/cuda/backend.hpp"
+#include "interposer/cuda/calls/backend.hpp"
 
 #include <algorithm>
 
-#include "interposer/cuda/constants.hpp"
+#include "interposer/cuda/nvidia/constants.hpp"
 
 namespace comet::tap {
 namespace {

@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "interposer/cuda/blocks.hpp"
-#include "interposer/cuda/order.hpp"
-#include "interposer/cuda/passed_over.hpp"
-#include "interposer/cuda/sampling.hpp"
+#include "interposer/cuda/calls/order.hpp"
+#include "interposer/cuda/memory/blocks.hpp"
+#include "interposer/cuda/training/passed_over.hpp"
+#include "interposer/cuda/training/sampling.hpp"
 
 namespace comet::tap {
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "interposer/cuda/blocks.hpp"
+#include "interposer/cuda/memory/blocks.hpp"
 #include "policy/layer_noise.hpp"
 
 namespace comet::tap {

@@ -1,4 +1,4 @@
-#include "interposer/cuda/tap.hpp"
+#include "interposer/cuda/training/tap.hpp"
 
 #include <algorithm>
 #include <string_view>

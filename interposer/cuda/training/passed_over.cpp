@@ -1,4 +1,4 @@
-#include "interposer/cuda/passed_over.hpp"
+#include "interposer/cuda/training/passed_over.hpp"
 
 #include <string_view>
 #include <utility>

@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "interposer/cuda/hooks.hpp"
+#include "interposer/cuda/hooks/hooks.hpp"
 
 namespace comet::tap {
 

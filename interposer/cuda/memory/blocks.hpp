@@ -7,8 +7,8 @@
 #include <optional>
 #include <vector>
 
-#include "interposer/cuda/order.hpp"
-#include "interposer/cuda/pages.hpp"
+#include "interposer/cuda/calls/order.hpp"
+#include "interposer/cuda/memory/pages.hpp"
 #include "runtime/core.hpp"
 
 namespace comet::tap {

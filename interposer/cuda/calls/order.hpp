@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "interposer/cuda/operation.hpp"
+#include "interposer/cuda/calls/operation.hpp"
 
 namespace comet::tap {
 

@@ -1,4 +1,4 @@
-#include "interposer/cuda/order.hpp"
+#include "interposer/cuda/calls/order.hpp"
 
 #include <algorithm>
 

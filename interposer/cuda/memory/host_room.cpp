@@ -1,4 +1,4 @@
-#include "interposer/cuda/host_room.hpp"
+#include "interposer/cuda/memory/host_room.hpp"
 
 #include <algorithm>
 #include <fstream>

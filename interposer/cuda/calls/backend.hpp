@@ -4,7 +4,7 @@
 #include <map>
 #include <memory>
 
-#include "interposer/cuda/operation.hpp"
+#include "interposer/cuda/calls/operation.hpp"
 
 namespace comet::tap {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "interposer/cuda/call.hpp"
+#include "interposer/cuda/calls/call.hpp"
 #include "policy/place.hpp"
 #include "runtime/cuda/driver.hpp"
 

@@ -1,7 +1,7 @@
 // Leads the calls that linked code makes to cuDNN, cuBLAS and NCCL through their trampolines.
 #pragma once
 
-#include "interposer/cuda/hooks.hpp"
+#include "interposer/cuda/hooks/hooks.hpp"
 
 namespace comet::tap {
 
