@@ -1,0 +1,75 @@
+// Which operator computed what from what. Taps fill it in, and the other files here put questions to it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "policy/operators/operator.hpp"
+
+namespace comet {
+
+/// Grows in the order in which nodes are made.
+using NodeNumber = std::uint64_t;
+
+/// Where one of a node's inputs comes from.
+struct Input {
+  enum class Kind : std::uint8_t {
+    constant,   ///< A number, or a tensor that needs no gradient.
+    leaf,       ///< A tensor that needs a gradient, and that no node computed.
+    parameter,  ///< A leaf that is a model's weight.
+    node,
+  };
+
+  Kind kind = Kind::constant;
+  NodeNumber node = 0;
+  std::uint32_t result = 0;  ///< Which of that node's results.
+
+  bool operator==(const Input&) const = default;
+};
+
+/// An argument that is a number, or one for each dimension. A single number is both first and last.
+struct Setting {
+  double first = 0, last = 0;
+};
+
+struct Node {
+  const Operator* op = &unlisted_operator();
+  bool is_custom = false;  ///< Whether its backward is the program's own code.
+  bool saves_tensors = false;
+  std::vector<Input> inputs;
+  /// One for each name in `op->settings`. One that is a tensor, or was not given, is absent.
+  std::vector<std::optional<Setting>> settings;
+
+  [[nodiscard]] std::optional<Setting> setting(std::string_view name) const;
+};
+
+class Graph {
+ public:
+  /// It holds nodes whose numbers lie less than `capacity` apart. A newer one takes an older one's room.
+  explicit Graph(std::size_t capacity) : capacity_(capacity) {}
+
+  [[nodiscard]] std::size_t capacity() const { return capacity_; }
+  void add(NodeNumber number, const Node& node);
+  /// Each gives null for what is not a node that it holds.
+  [[nodiscard]] const Node* find(NodeNumber number) const;
+  [[nodiscard]] const Node* find(const Input& input) const {
+    return input.kind == Input::Kind::node ? find(input.node) : nullptr;
+  }
+
+  /// What `input` is a copy or a view of, through a few nodes that only rearrange or cast; else itself.
+  [[nodiscard]] Input origin_of(Input input) const;
+
+ private:
+  struct Slot {
+    std::optional<NodeNumber> number;
+    Node node;
+  };
+
+  std::size_t capacity_;
+  std::vector<Slot> slots_;
+};
+
+}  // namespace comet

@@ -1,0 +1,99 @@
+// What is known about one operator. table.cpp has a row for each.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "policy/place.hpp"
+
+namespace comet {
+
+/// Who names an operator.
+enum class Vocabulary : std::uint8_t {
+  autograd,  ///< The class of a backward node, without its suffix: "Relu" for ReluBackward0.
+  fx,        ///< The ATen or prims operator that a node of a compiled graph calls, without its overload.
+  cudnn,     ///< A call of cuDNN, or a mode of its descriptor.
+};
+
+namespace trait {
+
+/// Facts about an operator, to be combined with `|`.
+enum Trait : std::uint32_t {
+  /// Its result is its first input in another layout.
+  rearranges = 1U << 0,
+  /// Its result is its first input in another type.
+  casts = 1U << 1,
+  /// Each value of its result depends on one value of each input, or on a few neighbours. Nothing averages an
+  /// extreme value away. The two traits above imply it.
+  value_by_value = 1U << 2,
+  /// Its slope vanishes somewhere, and that of an operator with a pole may be huge just there.
+  flat = 1U << 3,
+  /// Its slope jumps somewhere, as ReLU's does.
+  kink = 1U << 4,
+  /// A small change of its input changes its result little, although no saved field has a role that says so.
+  continuous = 1U << 5,
+  /// Its result is never negative.
+  positive = 1U << 6,
+  /// Its result is positive if its inputs are.
+  keeps_positive = 1U << 7,
+  /// It multiplies its two inputs, value by value.
+  multiplies = 1U << 8,
+  /// It raises its input to the setting `exponent`.
+  power = 1U << 9,
+  /// After a product it is part of a formula that is written out, such as GELU's, which may multiply its
+  /// saturated slope by thousands.
+  delicate_after_product = 1U << 10,
+  /// In place, it saves a copy of its input. That copy's node takes the next number, and leads nowhere.
+  copies_input_in_place = 1U << 11,
+  /// Its backward may write to what it saved.
+  writes_saved = 1U << 12,
+  /// Its backward must not be run a second time.
+  runs_once = 1U << 13,
+};
+
+}  // namespace trait
+
+/// The role of some of the tensors that an operator saves.
+struct SavedFields {
+  std::string_view names;  ///< As in PyTorch's schemas, or "*" for all.
+  Role role = Role::delicate;
+};
+
+/// Lists of names are separated by spaces. A name that ends in '*' stands for all that start with it.
+struct Operator {
+  std::string_view autograd, fx, cudnn;
+  /// Other fields are `delicate`; or `opaque`, if this is empty.
+  std::initializer_list<SavedFields> saved;
+  std::uint32_t traits = 0;
+  /// The input near whose pole its slope has no limit.
+  std::optional<std::size_t> pole;
+  /// The input that is a layer's weight.
+  std::optional<std::size_t> weight;
+  /// The arguments other than tensors that its roles depend on. A tap reads them for each node.
+  std::string_view settings;
+  /// A saved field that is dropped, since running the operator again on its other saved fields gives it back.
+  std::string_view computed_again;
+
+  /// Whether it has any of these traits.
+  [[nodiscard]] bool is(std::uint32_t any_of) const { return (traits & any_of) != 0; }
+  /// The usual one. See policy/graph/readers.hpp for what may change it.
+  [[nodiscard]] Role role_of(std::string_view field) const;
+  [[nodiscard]] std::string_view names_in(Vocabulary vocabulary) const;
+};
+
+/// Every row of the table.
+std::span<const Operator> operators();
+
+/// For a name that has no row, an operator of which nothing good is assumed.
+const Operator& find_operator(Vocabulary vocabulary, std::string_view name);
+const Operator& unlisted_operator();
+
+/// The names in a list.
+std::vector<std::string_view> split_names(std::string_view names);
+
+}  // namespace comet

@@ -1,0 +1,182 @@
+// The one table of operators, for autograd's nodes, compiled graphs and cuDNN's calls alike.
+//
+// To teach libcomet an operator, add a row here and nothing else. operator.hpp explains each column and trait,
+// and policy/place.hpp each role. Variants of one operator, such as its 2D and 3D forms, share a row. What an
+// operator with no row saves stays exact.
+#include "policy/operators/operator.hpp"
+
+namespace comet {
+namespace {
+
+using enum Role;
+using namespace trait;
+
+// It takes any finite value, so a sample can tell what error it bears.
+constexpr SavedFields measure_all{"*", unknown};
+constexpr SavedFields keep_all_exact{"*", delicate};
+constexpr SavedFields scale_and_bias{"weight bias", weight};
+
+// clang-format off
+const std::initializer_list<Operator> rows = {
+  // Layers and products.
+  {.autograd = "Convolution", .fx = "convolution convolution_backward",
+   .saved = {{"input", convolution}, scale_and_bias}, .weight = 1},
+  {.autograd = "Mm", .fx = "mm", .saved = {{"self", linear}, {"mat2", weight}}, .weight = 1},
+  {.autograd = "Addmm", .fx = "addmm", .saved = {{"mat1", linear}, {"mat2", weight}}, .weight = 2},
+  {.autograd = "Bmm", .fx = "bmm", .saved = {{"self mat2", product}}},
+  {.autograd = "Baddbmm Addbmm", .saved = {{"batch1 batch2", product}}},
+  {.autograd = "ScaledDotProductFlashAttentionForCpu ScaledDotProductFlashAttention "
+               "ScaledDotProductEfficientAttention ScaledDotProductCudnnAttention FlashAttention "
+               "EfficientAttention CudnnAttention",
+   .fx = "_scaled_dot_product*", .saved = {{"query key value output", attention}}, .settings = "scale"},
+  {.autograd = "Mv Addmv", .saved = {measure_all}},
+  {.autograd = "Dot", .saved = {measure_all}},
+  {.autograd = "Addr", .saved = {measure_all}},
+  {.autograd = "Trilinear", .saved = {measure_all}},
+  {.autograd = "Linear Matmul", .saved = {measure_all}},
+  {.autograd = "ConvTbc MkldnnConvolution CudnnConvolution CudnnConvolutionTranspose", .saved = {measure_all}},
+  {.autograd = "ThnnFusedLstmCell ThnnFusedGruCell", .saved = {measure_all}},
+  {.autograd = "CudnnRnn MiopenRnn", .traits = writes_saved | runs_once},
+  // Its workspace is nine tenths of what it saves, in a private layout on which no bound can be put.
+  {.autograd = "MkldnnRnnLayer", .traits = writes_saved | runs_once, .computed_again = "result3"},
+  {.autograd = "Embedding", .traits = continuous},
+  {.autograd = "EmbeddingBag", .traits = writes_saved | runs_once},
+  {.autograd = "WeightNormInterface", .traits = runs_once},
+  {.autograd = "NativeDropout", .traits = continuous},
+
+  // Normalisations.
+  {.autograd = "NativeBatchNorm NativeBatchNormLegit NativeBatchNormLegitNoTraining BatchNormWithUpdate "
+               "BatchNormNoUpdate CudnnBatchNorm",
+   .saved = {{"input", batch_norm}, scale_and_bias}, .weight = 1},
+  {.autograd = "NativeLayerNorm", .saved = {{"input", layer_norm}, scale_and_bias}, .weight = 1},
+  {.autograd = "NativeGroupNorm", .saved = {{"input", layer_norm}, scale_and_bias}, .weight = 1},
+  {.autograd = "FusedRmsNorm", .saved = {{"input", layer_norm}, scale_and_bias}, .weight = 1},
+  {.autograd = "Softmax SafeSoftmax", .saved = {{"result", pointwise}}, .traits = positive},
+  {.autograd = "LogSoftmax", .saved = {keep_all_exact}},
+
+  // Activations.
+  {.autograd = "Relu", .fx = "relu", .saved = {{"self result", interval}}, .traits = kink},
+  {.autograd = "LeakyRelu", .saved = {{"self result", interval}}, .traits = kink},
+  {.autograd = "Hardtanh", .saved = {{"self result", interval}}, .traits = kink | copies_input_in_place,
+   .settings = "min_val max_val"},
+  {.autograd = "Gelu", .saved = {{"self", smooth}}},
+  {.autograd = "Silu", .saved = {{"self", smooth}}, .traits = copies_input_in_place},
+  {.autograd = "Mish", .saved = {{"self", smooth}}, .traits = copies_input_in_place},
+  {.autograd = "Softplus", .saved = {{"self", smooth}}, .traits = positive},
+  {.autograd = "Glu", .saved = {{"self", smooth}}},
+  {.autograd = "Sigmoid", .fx = "sigmoid", .saved = {{"result", smooth}}, .traits = flat | positive},
+  {.autograd = "Tanh", .fx = "tanh", .saved = {{"result", smooth}}, .traits = flat | delicate_after_product},
+  {.autograd = "Elu", .saved = {measure_all}, .traits = continuous},
+  {.autograd = "Celu", .saved = {measure_all}},
+  {.autograd = "Hardswish", .saved = {measure_all}},
+  {.autograd = "LogSigmoid", .saved = {measure_all}},
+  {.autograd = "PreluKernel", .saved = {measure_all}},
+  {.autograd = "Hardsigmoid", .saved = {keep_all_exact}},
+  {.autograd = "Threshold", .saved = {keep_all_exact}},
+  {.autograd = "Hardshrink Softshrink", .saved = {keep_all_exact}},
+
+  // Arithmetic.
+  {.autograd = "Add", .fx = "add", .traits = value_by_value | keeps_positive},
+  {.autograd = "Sub Rsub", .fx = "sub", .traits = value_by_value},
+  {.autograd = "Neg", .fx = "neg", .traits = value_by_value},
+  {.autograd = "Mul", .fx = "mul", .saved = {{"self other", product}},
+   .traits = value_by_value | keeps_positive | multiplies},
+  {.autograd = "Addcmul", .saved = {{"tensor1 tensor2", product}}},
+  {.autograd = "Div", .fx = "div", .saved = {{"self", product}, {"other", pointwise}},
+   .traits = value_by_value | keeps_positive, .pole = 1},
+  {.autograd = "Pow", .fx = "pow", .saved = {{"self result", smooth}}, .traits = value_by_value | flat | power,
+   .pole = 0, .settings = "exponent"},
+  {.autograd = "Reciprocal", .fx = "reciprocal", .saved = {{"result", pointwise}}, .traits = keeps_positive,
+   .pole = 0},
+  {.autograd = "Sqrt", .fx = "sqrt", .saved = {{"result", pointwise}}, .traits = positive, .pole = 0},
+  {.autograd = "Rsqrt", .fx = "rsqrt", .saved = {{"result", pointwise}}, .traits = positive, .pole = 0},
+  {.autograd = "Exp Exp2", .fx = "exp exp2", .saved = {{"result", pointwise}}, .traits = positive},
+  {.autograd = "Log Log2 Log10", .fx = "log log2 log10", .saved = {{"self", pointwise}}, .pole = 0},
+  {.autograd = "Log1P", .fx = "log1p", .saved = {keep_all_exact}, .pole = 0},
+  {.autograd = "Logit", .fx = "logit", .saved = {keep_all_exact}, .pole = 0},
+  {.autograd = "Xlogy", .fx = "xlogy", .saved = {keep_all_exact}, .pole = 1},
+  {.autograd = "Atanh", .fx = "atanh", .pole = 0},
+  {.autograd = "Logaddexp", .saved = {keep_all_exact}},
+  {.autograd = "Expm1", .saved = {measure_all}},
+  {.autograd = "Sin Cos", .saved = {measure_all}, .traits = continuous},
+  {.autograd = "Sinh Cosh", .saved = {measure_all}},
+  {.autograd = "Atan", .saved = {measure_all}},
+  {.autograd = "Asinh", .saved = {measure_all}},
+  {.autograd = "Sinc", .saved = {measure_all}},
+  {.autograd = "Erf", .fx = "erf", .saved = {measure_all}, .traits = continuous},
+  {.autograd = "Erfc", .saved = {measure_all}},
+  {.autograd = "Lerp", .saved = {measure_all}},
+  {.autograd = "Fmod Remainder", .saved = {keep_all_exact}},
+  {.autograd = "Linalg*", .saved = {keep_all_exact}},
+
+  // Values that are compared with a threshold, or with each other.
+  {.autograd = "Abs", .fx = "abs", .saved = {keep_all_exact}, .traits = value_by_value | positive},
+  {.autograd = "Sgn", .saved = {keep_all_exact}},
+  {.autograd = "Clamp ClampMin ClampMax", .saved = {keep_all_exact}, .traits = value_by_value},
+  {.autograd = "NanToNum", .saved = {keep_all_exact}},
+  {.autograd = "Maximum Minimum Fmax Fmin", .saved = {keep_all_exact}},
+  {.autograd = "Max Min Amax Amin Aminmax", .fx = "amax", .saved = {keep_all_exact}},
+  {.autograd = "Median Nanmedian", .saved = {keep_all_exact}},
+  {.autograd = "Where", .fx = "where", .traits = value_by_value | continuous},
+  {.autograd = "MaskedFill", .traits = value_by_value | continuous},
+
+  // Reductions.
+  {.autograd = "Sum Mean", .fx = "sum mean", .traits = keeps_positive},
+  {.autograd = "Var", .fx = "var", .saved = {measure_all}, .traits = positive | continuous},
+  {.autograd = "VarMean", .saved = {measure_all}},
+  {.autograd = "Nansum", .saved = {keep_all_exact}},
+  {.autograd = "Prod Cumprod", .saved = {keep_all_exact}},
+  {.autograd = "Logsumexp Logcumsumexp", .saved = {keep_all_exact}},
+  {.autograd = "Norm", .saved = {keep_all_exact}},
+  {.autograd = "Dist Cdist Pdist EuclideanDist", .saved = {keep_all_exact}},
+  {.autograd = "ScatterReduce IndexReduce SegmentReduce", .saved = {keep_all_exact}},
+
+  // Pooling, padding and resampling.
+  {.autograd = "MaxPool2DWithIndices", .fx = "max_pool2d_with_indices_backward",
+   .saved = {{"result1", window_index}, {"self", shape}}, .traits = kink,
+   .settings = "kernel_size stride padding dilation"},
+  {.autograd = "MaxPool3DWithIndices", .fx = "max_pool3d_with_indices_backward", .saved = {{"self", shape}},
+   .traits = kink},
+  {.autograd = "AdaptiveMaxPool2D AdaptiveMaxPool3D",
+   .fx = "adaptive_max_pool2d_backward adaptive_max_pool3d_backward", .saved = {{"self", shape}}, .traits = kink},
+  // With no indices, backward finds each maximum again.
+  {.autograd = "MaxPool2D", .saved = {keep_all_exact}, .traits = kink},
+  {.autograd = "AvgPool2D AvgPool3D", .fx = "avg_pool2d_backward avg_pool3d_backward", .saved = {{"self", shape}}},
+  {.autograd = "AdaptiveAvgPool2D AdaptiveAvgPool3D",
+   .fx = "_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward", .saved = {{"self", shape}}},
+  {.autograd = "ReflectionPad1D ReflectionPad2D ReflectionPad3D", .saved = {{"self", shape}}},
+  {.autograd = "ReplicationPad1D ReplicationPad2D ReplicationPad3D", .saved = {{"self", shape}}},
+  {.autograd = "UpsampleNearest2D UpsampleBilinear2D", .traits = value_by_value},
+  {.autograd = "GridSampler2D GridSampler3D CudnnGridSampler", .saved = {keep_all_exact}},
+
+  // Losses.
+  {.autograd = "NllLoss NllLoss2D", .saved = {{"self", shape}}},
+  {.autograd = "MseLoss", .saved = {keep_all_exact}},
+  {.autograd = "SmoothL1Loss HuberLoss", .saved = {keep_all_exact}},
+  {.autograd = "BinaryCrossEntropy", .saved = {keep_all_exact}, .pole = 0},
+  {.autograd = "BinaryCrossEntropyWithLogits", .saved = {keep_all_exact}},
+  {.autograd = "CtcLoss CudnnCtcLoss", .saved = {keep_all_exact}},
+
+  // Views, copies and indexing.
+  {.autograd = "View UnsafeView", .fx = "view _unsafe_view", .traits = rearranges | keeps_positive},
+  {.autograd = "T Transpose Permute", .fx = "t transpose permute", .traits = rearranges | keeps_positive},
+  {.autograd = "Alias", .fx = "alias", .traits = rearranges | keeps_positive},
+  {.autograd = "Clone", .fx = "clone", .traits = rearranges | keeps_positive},
+  {.autograd = "ToCopy", .fx = "_to_copy convert_element_type", .traits = casts | keeps_positive},
+  {.autograd = "Squeeze Unsqueeze", .traits = value_by_value | keeps_positive},
+  {.autograd = "Expand", .traits = value_by_value | keeps_positive},
+  {.autograd = "Select Slice", .traits = value_by_value},
+  {.autograd = "Split SplitWithSizes Unbind", .traits = value_by_value},
+  {.autograd = "Cat Stack", .traits = value_by_value},
+  {.autograd = "Index IndexSelect MaskedSelect", .traits = value_by_value},
+  {.autograd = "Gather", .saved = {{"self", shape}}, .traits = value_by_value},
+  // It stands for an in-place operator on a view, and holds that operator's node.
+  {.autograd = "CopySlices", .traits = writes_saved | runs_once},
+};
+// clang-format on
+
+}  // namespace
+
+std::span<const Operator> operators() { return rows; }
+
+}  // namespace comet
