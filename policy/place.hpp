@@ -51,6 +51,7 @@ struct Reader {
   Window window;
   /// Of a layer's input: its channels, how many consecutive values share one, and its innermost extent.
   std::uint64_t channels = 0, channel_inner = 0, row_length = 0;
+  bool may_write = false;  ///< Whether its backward may change the tensor.
 };
 
 }  // namespace comet

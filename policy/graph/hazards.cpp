@@ -16,9 +16,9 @@ bool is_positive(const Graph& graph, const Input& input, int depth) {
   const Node* node = graph.find(input);
   if (node == nullptr || depth == 0) return false;
   if (is_always_positive(*node)) return true;
-  return node->op->is(trait::keeps_positive) &&
-         std::ranges::all_of(node->inputs,
-                             [&](const Input& each) { return is_positive(graph, each, depth - 1); });
+  return node->op->is(trait::keeps_positive) && std::ranges::all_of(node->inputs, [&](const Input& each) {
+           return is_positive(graph, each, depth - 1);
+         });
 }
 
 }  // namespace

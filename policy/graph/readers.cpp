@@ -37,7 +37,8 @@ std::optional<Window> window_of(const Node& node, const SavedField& indices,
   const auto kernel = node.setting("kernel_size");
   const auto padding = node.setting("padding");
   const auto dilation = node.setting("dilation");
-  if (pooled == all.end() || indices.shape.size() < 2 || !kernel || !padding || !dilation) return std::nullopt;
+  if (pooled == all.end() || indices.shape.size() < 2 || !kernel || !padding || !dilation)
+    return std::nullopt;
   const Setting stride = node.setting("stride").value_or(*kernel);
   const auto shape = indices.shape.last<2>();
   const auto strides = indices.strides.last<2>();

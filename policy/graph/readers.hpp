@@ -31,8 +31,8 @@ bool shapes_input_gradient(Role role);
 /// How much error the input of a checkpointed region may have, if the region holds this node: `checkpoint`,
 /// `checkpoint_kinked` or `delicate`.
 ///
-/// That error changes the forward values that are computed again. Where those choose which operators run, as in
-/// a mixture of experts, even the smallest could end in another graph.
+/// That error changes the forward values that are computed again. Where those choose which operators run, as
+/// in a mixture of experts, even the smallest could end in another graph.
 Role checkpoint_role_for(const Graph& graph, const Node& node);
 Role stricter_checkpoint_role(Role first, Role second);
 

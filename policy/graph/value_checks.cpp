@@ -30,7 +30,8 @@ bool has_large_logits(const Node& node, std::span<const SavedField> fields, std:
   const auto query = index_of(fields, "query");
   const auto key = index_of(fields, "key");
   if (!query || !key || (index != query && index != key)) return false;
-  const auto figures = measure(std::array{Measurement{root_mean_square, *query}, Measurement{root_mean_square, *key}});
+  const auto figures =
+      measure(std::array{Measurement{root_mean_square, *query}, Measurement{root_mean_square, *key}});
   const double scale = node.setting("scale").value_or(Setting{}).first;
   const double over_usual_scale =
       scale != 0 ? scale * std::sqrt(static_cast<double>(fields[index].shape.back())) : 1;

@@ -1,8 +1,8 @@
 // The one table of operators, for autograd's nodes, compiled graphs and cuDNN's calls alike.
 //
-// To teach libcomet an operator, add a row here and nothing else. operator.hpp explains each column and trait,
-// and policy/place.hpp each role. Variants of one operator, such as its 2D and 3D forms, share a row. What an
-// operator with no row saves stays exact.
+// To teach libcomet an operator, add a row here and nothing else. operator.hpp explains each column and
+// trait, and policy/place.hpp each role. Variants of one operator, such as its 2D and 3D forms, share a row.
+// What an operator with no row saves stays exact.
 #include "policy/operators/operator.hpp"
 
 namespace comet {
