@@ -54,6 +54,7 @@ int comet_save(comet_handle* handle, uint64_t storage_size, int32_t type, const 
 int comet_label(const comet_handle* handle, uint32_t place, const comet_reading* reading) {
   return with_core([&](const Locked& core) {
     comet::Reader reader{place, core.policy().place(place).role};
+    reader.may_write = reader.role == comet::Role::opaque;
     if (reading != nullptr) add_reading(reader, *reading);
     core.runtime().label(to_handle(handle), reader);
   });

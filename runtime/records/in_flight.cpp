@@ -1,7 +1,6 @@
 #include "runtime/records/in_flight.hpp"
 
 #include <algorithm>
-#include <utility>
 
 namespace comet {
 namespace {
@@ -10,54 +9,40 @@ constexpr std::size_t patience = 8;
 // What is in flight may add this small a part to the stored bytes.
 constexpr std::size_t stored_bytes_per_byte_in_flight = 8;
 
+const state::Encoding& encoding_of(const Record& record) { return *record.as<state::Encoding>(); }
+
 }  // namespace
 
-void InFlight::add(TensorId tensor, const Buffer& source, std::unique_ptr<Pending> pending) {
-  entries_.push_back({tensor, source, std::move(pending)});
+void InFlight::remove(const Record& record) noexcept {
+  const auto entry = std::ranges::find(entries_, &record, &Entry::record);
+  if (entry != entries_.end()) entries_.erase(entry);
 }
 
-std::unique_ptr<Pending> InFlight::take(TensorId tensor) noexcept {
-  const auto entry = std::ranges::find(entries_, tensor, &Entry::tensor);
-  if (entry == entries_.end()) return nullptr;
-  auto pending = std::move(entry->pending);
-  entries_.erase(entry);
-  return pending;
-}
-
-const Buffer* InFlight::source(TensorId tensor) const {
-  const auto entry = std::ranges::find(entries_, tensor, &Entry::tensor);
-  return entry == entries_.end() ? nullptr : &entry->source;
-}
-
-std::shared_ptr<Fence> InFlight::obstacle(TensorId tensor) {
-  Pending& pending = *std::ranges::find(entries_, tensor, &Entry::tensor)->pending;
-  return pending.is_ready() ? nullptr : pending.fence();
-}
-
-bool InFlight::is_due(TensorId tensor) {
-  const auto entry = std::ranges::find(entries_, tensor, &Entry::tensor);
+bool InFlight::is_due(const Record& record) const {
   std::size_t bytes = 0;
   std::size_t stores = 0;
-  for (auto later = entry; later != entries_.end(); ++later, ++stores) {
-    bytes += later->source.size + later->pending->scratch_size();
+  for (auto later = std::ranges::find(entries_, &record, &Entry::record); later != entries_.end(); ++later) {
+    const state::Encoding& encoding = encoding_of(*later->record);
+    bytes += encoding.source.size + encoding.pending->scratch_size();
+    ++stores;
   }
-  return (stores > 1 && bytes > cap_) || stores > most_stores || entry->pending->is_ready();
+  return (stores > 1 && bytes > cap_) || stores > most_stores || encoding_of(record).pending->is_ready();
 }
 
 std::size_t InFlight::due(std::span<TensorId, most_due> out) {
   std::size_t count = 0;
   for (Entry& entry : entries_) {
-    if (count == most_due || !is_due(entry.tensor)) break;
+    if (count == most_due || !is_due(*entry.record)) break;
     ++entry.times_due;
-    out[count++] = entry.tensor;
+    out[count++] = entry.record->id;
   }
   std::ranges::reverse(out.first(count));
   return count;
 }
 
-std::optional<TensorId> InFlight::neglected() const {
-  if (entries_.empty() || entries_.front().times_due < patience) return std::nullopt;
-  return entries_.front().tensor;
+Record* InFlight::neglected() const {
+  if (entries_.empty() || entries_.front().times_due < patience) return nullptr;
+  return entries_.front().record;
 }
 
 void InFlight::scale_to(std::size_t stored_bytes) {

@@ -1,14 +1,11 @@
-// The stores that wait in a device's queue, oldest first.
+// The order of the records whose stores wait in a device's queue, and when each has to end.
 #pragma once
 
 #include <cstddef>
 #include <deque>
-#include <memory>
-#include <optional>
 #include <span>
 
-#include "runtime/device.hpp"
-#include "runtime/records/watch_list.hpp"
+#include "runtime/records/record.hpp"
 
 namespace comet {
 
@@ -22,28 +19,23 @@ class InFlight {
   /// Bounds the searches here, and a device's events.
   static constexpr std::size_t most_stores = 64;
 
-  void add(TensorId tensor, const Buffer& source, std::unique_ptr<Pending> pending);
-  /// Each gives null if the tensor is not in flight.
-  std::unique_ptr<Pending> take(TensorId tensor) noexcept;
-  [[nodiscard]] const Buffer* source(TensorId tensor) const;
-  /// What must be waited for before the store of a tensor in flight can end; null if nothing.
-  std::shared_ptr<Fence> obstacle(TensorId tensor);
+  /// A record is listed for as long as its state is Encoding.
+  void add(Record& record) { entries_.push_back({&record}); }
+  void remove(const Record& record) noexcept;
 
   /// Whether its store can end without waiting, or has to end even so. The newest never has to.
-  bool is_due(TensorId tensor);
+  [[nodiscard]] bool is_due(const Record& record) const;
   /// Writes the oldest few that are due, oldest last, and returns how many.
   std::size_t due(std::span<TensorId, most_due> out);
-  /// One that has been due for long without being offered: the program holds it again.
-  [[nodiscard]] std::optional<TensorId> neglected() const;
+  /// One that has been due for long without being offered: the program holds it again. Else null.
+  [[nodiscard]] Record* neglected() const;
 
   /// Lets the cap grow with the memory that a step's saved tensors take anyway.
   void scale_to(std::size_t stored_bytes);
 
  private:
   struct Entry {
-    TensorId tensor;
-    Buffer source;
-    std::unique_ptr<Pending> pending;
+    Record* record;
     std::size_t times_due = 0;
   };
 

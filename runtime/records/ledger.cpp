@@ -32,6 +32,12 @@ const char* name_of(const Spec& spec) {
   return "exact";
 }
 
+/// Under `observe`: what it would take if `auto` were in effect.
+std::size_t estimate_of(const Record& record) {
+  const auto* kept = record.as<state::Kept>();
+  return kept != nullptr ? kept->estimate.value_or(record.size) : record.size;
+}
+
 PlaceEvent first_sight(const Record& record, PlaceId id, const Policy& policy) {
   const Place& place = policy.place(id);
   PlaceEvent event{.id = id,
@@ -52,30 +58,40 @@ PlaceEvent first_sight(const Record& record, PlaceId id, const Policy& policy) {
 
 void Ledger::count(const Record& record, std::uint64_t sign) noexcept {
   plain_ += sign * record.size;
-  held_ += sign * record.held();
-  if (record.life == Life::in_use) return;
+  const std::size_t held = record.held();
+  held_ += sign * held;
+  if (!record.is_decided()) return;
   saved_ += sign * record.size;
-  stored_ += sign * record.held();
-  estimated_ += sign * record.estimate.value_or(record.size);
-  estimating_ |= record.estimate.has_value();
-  if (record.reason) uncompressed_[static_cast<std::size_t>(*record.reason)] += sign * record.size;
+  stored_ += sign * held;
+  estimated_ += sign * estimate_of(record);
+  if (const auto* kept = record.as<state::Kept>()) {
+    estimating_ |= kept->estimate.has_value();
+    uncompressed_[static_cast<std::size_t>(kept->reason)] += sign * record.size;
+  }
 }
 
 void Ledger::note(Moment::Kind kind, const Record& record, double duration) noexcept {
   if (kind == Moment::Kind::encoded) ++totals_.tensors_stored;
   if (kind == Moment::Kind::decoded) totals_.decode_seconds += duration;
+  if (!detailed_) return;
+  if (kind == Moment::Kind::decoded) {
+    const auto place = places_.find(record.choice.place);
+    if (place != places_.end()) place->second.decode_seconds += duration;
+  }
+  add_moment({.kind = kind,
+              .duration = duration,
+              .tensor = record.id,
+              .place = record.choice.place,
+              .bytes = kind == Moment::Kind::encoded ? record.held() : record.size});
+}
+
+void Ledger::add_moment(Moment moment) noexcept {
   if (!detailed_ || timeline_.size() >= most_moments) return;
-  const auto place = places_.find(record.choice.place);
-  if (kind == Moment::Kind::decoded && place != places_.end()) place->second.decode_seconds += duration;
+  moment.seconds = step_clock_.seconds() - moment.duration;
+  moment.plain_bytes = plain_;
+  moment.held_bytes = held_;
   try {
-    timeline_.push_back({.kind = kind,
-                         .seconds = step_clock_.seconds() - duration,
-                         .duration = duration,
-                         .tensor = record.id,
-                         .place = record.choice.place,
-                         .bytes = kind == Moment::Kind::encoded ? record.held() : record.size,
-                         .plain_bytes = plain_,
-                         .held_bytes = held_});
+    timeline_.push_back(moment);
   } catch (const std::bad_alloc&) {
     detailed_ = false;
   }
@@ -90,7 +106,7 @@ void Ledger::begin_step(bool detailed) {
 }
 
 StepEvent Ledger::begin_backward() {
-  note(Moment::Kind::backward, {});
+  add_moment({.kind = Moment::Kind::backward});
   last_step_ = {.step = ++totals_.steps,
                 .saved_bytes = saved_,
                 .stored_bytes = stored_,
@@ -105,16 +121,15 @@ StepEvent Ledger::begin_backward() {
 }
 
 void Ledger::describe_in_use(const Record& record, const Policy& policy) {
-  if (record.readers.empty() || (largest_in_use_ && largest_in_use_->saved_bytes >= record.size)) return;
+  if (largest_in_use_ && largest_in_use_->saved_bytes >= record.size) return;
   // No encoding has been chosen, and so no place: its first reader stands for it.
-  const auto& label = record.readers.begin()->second.label;
-  largest_in_use_ = first_sight(record, label ? label->place : nowhere, policy);
+  largest_in_use_ = first_sight(record, record.first_place(), policy);
   largest_in_use_->tensors = 1;
   largest_in_use_->saved_bytes = largest_in_use_->stored_bytes = record.size;
 }
 
 void Ledger::describe(const Record& record, const Policy& policy) {
-  if (record.life == Life::in_use) {
+  if (!record.is_decided()) {
     describe_in_use(record, policy);
     return;
   }
@@ -126,11 +141,10 @@ void Ledger::describe(const Record& record, const Policy& policy) {
   event.saved_bytes += record.size;
   event.stored_bytes += record.held();
   event.encode_seconds += record.encode_seconds;
-  if (record.reason) event.reason = record.reason;
-  if (estimating_)
-    event.estimated_bytes = event.estimated_bytes.value_or(0) + record.estimate.value_or(record.size);
+  if (record.reason()) event.reason = record.reason();
+  if (estimating_) event.estimated_bytes = event.estimated_bytes.value_or(0) + estimate_of(record);
   if (record.largest_error) event.largest_error = std::max(event.largest_error, record.largest_error);
-  if (!record.stored) return;
+  if (record.stored() == nullptr) return;
   const Spec& spec = record.choice.spec;
   event.encoding = name_of(spec);
   if (spec.width != 0) event.figures["width"] = spec.width;

@@ -55,6 +55,7 @@ class Ledger {
 
  private:
   void count(const Record& record, std::uint64_t sign) noexcept;
+  void add_moment(Moment moment) noexcept;
   void describe_in_use(const Record& record, const Policy& policy);
 
   std::uint64_t plain_ = 0, held_ = 0;    ///< Over all records.

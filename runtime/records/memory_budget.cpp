@@ -47,8 +47,8 @@ std::optional<std::string> MemoryBudget::review(const std::map<TensorId, Record>
   double lossy_bits = 0;
   double least_bits = 0;
   for (const auto& [id, record] : records) {
-    if (record.reason == Reason::within_budget) room += static_cast<double>(record.size);
-    if (!record.stored || !record.choice.probe) continue;
+    if (record.reason() == Reason::within_budget) room += static_cast<double>(record.size);
+    if (record.stored() == nullptr || !record.choice.probe) continue;
     const double values = static_cast<double>(record.size) / static_cast<double>(size_of(record.type));
     lossy_values += values;
     least_bits += values * (record.choice.spec.width != 0 ? fewest_fixed_rate_bits : fewest_bits);

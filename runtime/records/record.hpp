@@ -1,60 +1,165 @@
-// All that the runtime knows of one saved storage.
+// All that the runtime knows of one saved storage. record.cpp has every change of its state.
+//
+//   Encoding <--> InUse --> Stored <--> Restored
+//                   |                      |
+//                   +-------> Kept <-------+
+//
+// Under `memory_budget`, Kept and Restored can also go back to InUse.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
+#include <variant>
 #include <vector>
 
 #include "policy/policy.hpp"
 #include "profiler/events.hpp"
 #include "runtime/device.hpp"
-#include "runtime/records/watch_list.hpp"
 
 namespace comet {
 
+using TensorId = std::uint64_t;
 using ReaderId = std::uint64_t;
 
-enum class Life : std::uint8_t {
-  in_use,    ///< The program may still hold it.
-  kept,      ///< Only backward needs it, and it stays as it is.
-  stored,    ///< Only the compressed copy exists.
-  restored,  ///< The compressed copy and a decoded one exist.
+/// One saved view of a storage.
+struct View {
+  std::size_t storage_size = 0;
+  DType type = DType::bits8;
+  std::string_view type_name;
+  std::span<const std::int64_t> shape;
 };
 
-struct Record {
-  struct Use {
+/// Who reads a saved tensor: the node that saved it, or the script, as through `grad_fn._saved_result`.
+enum class Asker : std::uint8_t { its_node, script };
+
+/// What the tap must do to serve a read.
+enum class Need : std::uint8_t {
+  use_original,    ///< The memory that the tap holds is the only copy.
+  use_restored,    ///< A decoded copy exists.
+  restore,         ///< Call `restore` first.
+  values_dropped,  ///< The script asks, but only a mask or the shape was kept for this reader.
+};
+
+namespace state {
+
+/// The program may still hold it.
+struct InUse {};
+
+/// Its store waits in a device's queue, and the original must stay as it is.
+struct Encoding {
+  Buffer source;
+  std::unique_ptr<Pending> pending;
+};
+
+/// Only backward needs it, and it stays as it is.
+struct Kept {
+  Reason reason = Reason::fault;
+  std::optional<std::size_t> estimate;  ///< Under `observe`: what storing it would take.
+};
+
+/// Only the compressed copy exists.
+struct Stored {
+  std::unique_ptr<comet::Stored> copy;
+};
+
+/// The compressed copy and a decoded one exist.
+struct Restored {
+  std::unique_ptr<comet::Stored> copy;
+  std::size_t unserved_readers = 0;  ///< That have yet to read the decoded copy.
+};
+
+}  // namespace state
+
+class Record {
+ public:
+  /// One save of the storage, by one node.
+  struct Claim {
+    ReaderId reader = 0;
     std::optional<Reader> label;
-    std::uint64_t served = 0;  ///< The last restoration that it has read.
+    std::uint64_t restoration_read = 0;  ///< The number of the last restoration that it has read.
   };
 
-  TensorId id = 0;
-  Life life = Life::in_use;
-  std::size_t size = 0;
-  DType type = DType::bits8;
+  Record(TensorId tensor, const View& view, ReaderId first_reader);
+
+  TensorId id;
+  std::size_t size;
+  DType type;
   bool mixed_types = false;
   std::string type_name;
   std::vector<std::int64_t> shape;  ///< Of the first view that was saved.
-  std::map<ReaderId, Use> readers;
-  ReaderId newest_reader = 0;
-  std::size_t unlabelled = 0;
-  std::size_t unserved = 0;
-  std::uint64_t restorations = 0;
-
   Choice choice;
-  std::unique_ptr<Stored> stored;
-  std::optional<Reason> reason;         ///< Why it is kept.
-  std::optional<std::size_t> estimate;  ///< Under `observe`: what storing it would take.
   std::optional<double> largest_error;
   double encode_seconds = 0;
 
-  /// The memory that it takes now.
-  [[nodiscard]] std::size_t held() const {
-    return (stored ? stored->footprint() : 0) + (life == Life::stored ? 0 : size);
+  void add_reader(ReaderId reader, const View& view);
+  /// Throws if there is no such reader, as do `need` and `note_read`.
+  void label(ReaderId reader, const Reader& label);
+  void remove_reader(ReaderId reader) noexcept;
+  /// Oldest first.
+  [[nodiscard]] std::span<const Claim> claims() const { return claims_; }
+  /// Null if there is no such reader, or it has no label.
+  [[nodiscard]] const Reader* label_of(ReaderId reader) const;
+  /// Of the oldest reader.
+  [[nodiscard]] PlaceId first_place() const;
+  [[nodiscard]] bool lacks_labels() const { return unlabelled_ > 0; }
+  [[nodiscard]] ReaderId newest_reader() const { return newest_reader_; }
+  [[nodiscard]] Need need(ReaderId reader, Asker asker) const;
+  void note_read(ReaderId reader);
+
+  template <class State>
+  [[nodiscard]] bool is() const {
+    return std::holds_alternative<State>(state_);
   }
+  /// Null in any other state.
+  template <class State>
+  [[nodiscard]] const State* as() const {
+    return std::get_if<State>(&state_);
+  }
+  /// Whether it is known that only backward needs it, and what becomes of it.
+  [[nodiscard]] bool is_decided() const { return !is<state::InUse>() && !is<state::Encoding>(); }
+  /// The compressed copy, or null.
+  [[nodiscard]] const Stored* stored() const;
+  /// Why it is kept, if it is.
+  [[nodiscard]] std::optional<Reason> reason() const;
+  /// Whether its encoding gives back values that mean something only to its readers' nodes.
+  [[nodiscard]] bool drops_values() const;
+  [[nodiscard]] bool was_restored() const { return restorations_ > 0; }
+  /// The memory that it takes now.
+  [[nodiscard]] std::size_t held() const;
+
+  // The transitions. Each throws std::logic_error from any state but those named, and then changes nothing.
+
+  /// InUse to Encoding.
+  void begin_encoding(const Buffer& source, std::unique_ptr<Pending> pending);
+  /// Encoding to InUse. The caller finishes the store, or gives it up by dropping it.
+  std::unique_ptr<Pending> end_encoding();
+  /// InUse to Stored.
+  void store(std::unique_ptr<Stored> copy);
+  /// InUse, Kept or Restored to Kept.
+  void keep(state::Kept why);
+  /// Stored or Restored to Restored.
+  void note_restored();
+  /// Restored to Stored.
+  void drop_restored();
+  /// InUse, Kept or Restored to InUse, so that its encoding is chosen again.
+  void reconsider();
+
+ private:
+  template <class... States>
+  void require(const char* event) const;
+  [[nodiscard]] std::size_t index_of(ReaderId reader) const;
+
+  std::variant<state::InUse, state::Encoding, state::Kept, state::Stored, state::Restored> state_;
+  std::vector<Claim> claims_;
+  std::size_t unlabelled_ = 1;
+  ReaderId newest_reader_;
+  ReaderId last_masked_reader_ = 0;  ///< The values were dropped for the readers up to this one.
+  std::uint64_t restorations_ = 0;
 };
 
 }  // namespace comet

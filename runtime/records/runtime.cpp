@@ -38,8 +38,7 @@ bool is_lossy(const Spec& spec) {
 }
 
 Verdict release_of(const Record& record) {
-  const Spec& spec = record.choice.spec;
-  return spec.encoding == Encoding::mask && is_float(spec.type) ? Verdict::release_values : Verdict::release;
+  return record.drops_values() ? Verdict::release_values : Verdict::release;
 }
 
 }  // namespace
@@ -64,32 +63,25 @@ Runtime::Runtime(const Settings& settings, Policy& policy, Report& report, Devic
   ledger_.begin_step(report_.wants_detail(1));
 }
 
+const Record* Runtime::find(TensorId tensor) const {
+  const auto found = records_.find(tensor);
+  return found != records_.end() ? &found->second : nullptr;
+}
+
 Handle Runtime::save(TensorId tensor, const View& view) {
   report_.open();
   const ReaderId reader = ++last_reader_;
   if (const auto known = records_.find(tensor); known != records_.end()) {
-    Record& record = known->second;
-    call_off(tensor);  // The encoding was chosen without this reader.
-    record.readers[reader].served = record.restorations;
-    record.newest_reader = reader;
-    ++record.unlabelled;
-    record.mixed_types |= record.type_name != view.type_name;
+    call_off(known->second);  // The encoding was chosen without this reader.
+    known->second.add_reader(reader, view);
     return {tensor, reader};
   }
   tensor = ++last_tensor_;
-  Record fresh{.id = tensor,
-               .size = view.storage_size,
-               .type = view.type,
-               .type_name = std::string(view.type_name),
-               .shape = {view.shape.begin(), view.shape.end()},
-               .readers = {{reader, {}}},
-               .newest_reader = reader,
-               .unlabelled = 1};
-  const Record& record = records_.emplace(tensor, std::move(fresh)).first->second;
+  const Record& record = records_.try_emplace(records_.end(), tensor, tensor, view, reader)->second;
   ledger_.put_in(record);
   ledger_.note(Moment::Kind::saved, record);
   try {
-    if (record.size >= settings_.min_tensor_size) watch_.add(tensor);
+    if (record.size >= settings_.min_tensor_size) watch_.add(record);
   } catch (...) {
     forget({tensor, reader});
     throw;
@@ -98,96 +90,72 @@ Handle Runtime::save(TensorId tensor, const View& view) {
 }
 
 void Runtime::label(Handle handle, const Reader& reader) {
-  Record& record = records_.at(handle.tensor);
-  auto& label = record.readers.at(handle.reader).label;
-  if (!label) --record.unlabelled;
-  label = reader;
+  records_.at(handle.tensor).label(handle.reader, reader);
+}
+
+const Reader* Runtime::label_of(Handle handle) const {
+  const Record* record = find(handle.tensor);
+  return record != nullptr ? record->label_of(handle.reader) : nullptr;
 }
 
 void Runtime::forget(Handle handle) noexcept {
   const auto found = records_.find(handle.tensor);
   if (found == records_.end()) return;
   Record& record = found->second;
-  const auto use = record.readers.extract(handle.reader);
-  if (!use) return;
-  if (!use.mapped().label) --record.unlabelled;
-  if (use.mapped().served < record.restorations) --record.unserved;
-  if (!record.readers.empty()) return;
+  record.remove_reader(handle.reader);
+  if (!record.claims().empty()) return;
   ledger_.take_out(record);
   ledger_.note(Moment::Kind::freed, record);
-  watch_.remove(handle.tensor);
-  in_flight_.take(handle.tensor);
+  watch_.remove(record);
+  if (record.is<state::Encoding>()) in_flight_.remove(record);
   budget_.forget(handle.tensor);
   records_.erase(found);
 }
 
-void Runtime::call_off(TensorId tensor) {
-  if (in_flight_.take(tensor)) watch_.add(tensor);
+void Runtime::call_off(Record& record) {
+  if (!record.is<state::Encoding>()) return;
+  in_flight_.remove(record);
+  record.end_encoding();
+  watch_.add(record);
 }
 
 std::size_t Runtime::due(std::span<TensorId, WatchList::most_due> out) {
-  while (const auto tensor = in_flight_.neglected()) call_off(*tensor);
-  // These come last, so that the device has new work in its queue before the host waits for old work.
-  const std::size_t ending = in_flight_.due(out.first<InFlight::most_due>());
-  return ending + watch_.due(out.subspan(ending));
+  while (Record* record = in_flight_.neglected()) call_off(*record);
+  // These are offered last, so that the device has new work in its queue before the host waits for old work.
+  std::size_t count = in_flight_.due(out.first<InFlight::most_due>());
+  watch_.visit_due(out.size() - count, [&](const Record& record) {
+    if (wants_offer(record, false)) out[count++] = record.id;
+  });
+  return count;
 }
 
 std::vector<TensorId> Runtime::unsettled() const {
   std::vector<TensorId> tensors;
   for (const auto& [id, record] : records_) {
-    if (record.life == Life::in_use || record.life == Life::restored) tensors.push_back(id);
+    if (!record.is_decided() || record.is<state::Restored>()) tensors.push_back(id);
   }
   return tensors;
 }
 
-/// Takes a store one `step` further. Any failure leaves the original.
-template <typename Step>
-Verdict Runtime::advance(Record& record, const Buffer& buffer, Step step) {
-  const Stopwatch clock;
-  {
-    const Change change(ledger_, record);
-    record.size = buffer.size;
-    try {
-      StoreResult result = step();
-      if (result.pending) {
-        in_flight_.add(record.id, buffer, std::move(result.pending));
-      } else if (!record.reason) {
-        const std::size_t taken = result.stored ? result.stored->footprint() : record.size;
-        last_shares_[record.choice.place] = static_cast<double>(taken) / static_cast<double>(record.size);
-        if (!result.stored) record.reason = reason_for(record.choice.ground);
-        record.stored = std::move(result.stored);
-        record.largest_error = result.largest_error;
-      }
-    } catch (const Unavailable&) {
-      record.reason = Reason::unsupported;
-    } catch (const std::exception& error) {
-      record.reason = Reason::fault;
-      report_.warn("store", std::string("a tensor stays uncompressed: ") + error.what());
-    }
-    if (record.reason) record.life = Life::kept;
-    if (record.stored) record.life = Life::stored;
+bool Runtime::wants_offer(TensorId tensor, bool last_call) const {
+  const Record* record = find(tensor);
+  return record != nullptr && wants_offer(*record, last_call);
+}
+
+bool Runtime::wants_offer(const Record& record, bool last_call) const {
+  if (record.is<state::InUse>()) {
+    return last_call || !record.lacks_labels() || last_reader_ - record.newest_reader() >= label_patience;
   }
-  const double seconds = clock.seconds();
-  record.encode_seconds += seconds;
-  ledger_.add_encoding(seconds);
-  if (!record.stored) return record.reason ? Verdict::keep : Verdict::wait;
-  ledger_.note(Moment::Kind::encoded, record, seconds);
-  return release_of(record);
+  if (record.is<state::Encoding>()) return last_call || in_flight_.is_due(record);
+  if (record.id == victim_.tensor) return true;
+  if (const auto* restored = record.as<state::Restored>())
+    return last_call || restored->unserved_readers == 0;
+  return record.is<state::Stored>();
 }
 
 TensorId Runtime::victim() {
   victim_ = budget_.next(ledger_.held()).value_or(MemoryBudget::Victim{});
   return victim_.tensor;
-}
-
-Verdict Runtime::land(Record& record, const Buffer& buffer, bool last_call) {
-  Verdict verdict = Verdict::wait;
-  while (verdict == Verdict::wait && (last_call || in_flight_.is_due(record.id))) {
-    obstacle_ = in_flight_.obstacle(record.id);
-    if (obstacle_) return Verdict::blocked;
-    verdict = advance(record, buffer, [&] { return in_flight_.take(record.id)->finish(); });
-  }
-  return verdict;
 }
 
 Verdict Runtime::idle(TensorId tensor, const Buffer& buffer, bool last_call) {
@@ -198,85 +166,133 @@ Verdict Runtime::idle(TensorId tensor, const Buffer& buffer, bool last_call) {
 
 Verdict Runtime::offer(TensorId tensor, const Buffer& buffer, bool last_call) {
   Record& record = records_.at(tensor);
-  if (const Buffer* source = in_flight_.source(tensor); source != nullptr && *source == buffer) {
-    return land(record, buffer, last_call);
+  if (const auto* encoding = record.as<state::Encoding>()) {
+    if (encoding->source == buffer) return end_store(record, buffer, last_call);
+    call_off(record);  // It has moved since.
   }
-  call_off(tensor);  // If it is in flight, it has moved since.
-  if (tensor == victim_.tensor && record.life != Life::stored) {
+  if (record.is<state::Stored>()) return release_of(record);
+  if (tensor == victim_.tensor) {
     const Change change(ledger_, record);
-    record.stored.reset();  // It was exact, so `buffer` holds the original values.
-    record.reason.reset();
-    record.life = Life::in_use;
+    record.reconsider();  // A victim's stored copy is exact, so `buffer` holds the original values.
   }
-  switch (record.life) {
-    case Life::in_use: {
-      if (!last_call && record.unlabelled > 0 && last_reader_ - record.newest_reader < label_patience) {
-        return Verdict::wait;
-      }
-      watch_.remove(tensor);
-      ledger_.note(Moment::Kind::idle, record);
-      const Verdict verdict = advance(record, buffer, [&] { return try_store(record, buffer); });
-      return verdict == Verdict::wait && last_call ? land(record, buffer, last_call) : verdict;
-    }
-    case Life::restored: {
-      if (!last_call && record.unserved > 0) return Verdict::wait;
-      {
-        const Change change(ledger_, record);
-        record.life = Life::stored;
-      }
-      watch_.remove(tensor);
-      ledger_.note(Moment::Kind::dropped, record);
-      return release_of(record);
-    }
-    case Life::stored:
-      return release_of(record);
-    case Life::kept:
-      break;
+  if (record.is<state::Kept>()) return Verdict::keep;
+  if (!wants_offer(record, last_call)) return Verdict::wait;
+  watch_.remove(record);
+  if (record.is<state::InUse>()) return begin_store(record, buffer, last_call);
+  {
+    const Change change(ledger_, record);
+    record.drop_restored();
   }
-  return Verdict::keep;
+  ledger_.note(Moment::Kind::dropped, record);
+  return release_of(record);
 }
 
 void Runtime::leave(TensorId tensor, Reason reason) {
   Record& record = records_.at(tensor);
-  watch_.remove(tensor);
-  record.choice.place = record.readers.begin()->second.label.value_or(Reader{}).place;
+  call_off(record);
+  watch_.remove(record);
+  record.choice.place = record.first_place();
   ledger_.note(Moment::Kind::idle, record);
   const Change change(ledger_, record);
-  record.life = Life::kept;
-  record.reason = reason;
+  record.keep({reason});
 }
 
-StoreResult Runtime::try_store(Record& record, const Buffer& buffer) {
-  const auto declined = [&](Reason reason) {
-    record.reason = reason;
-    return StoreResult{};
-  };
-  std::vector<Reader> readers;
-  readers.reserve(record.readers.size());
-  for (const auto& [id, use] : record.readers) readers.push_back(use.label.value_or(Reader{}));
+/// Takes a store one `step` further. Any failure leaves the original.
+template <typename Step>
+Verdict Runtime::advance(Record& record, const Buffer& buffer, Step step) {
+  const Stopwatch clock;
+  {
+    const Change change(ledger_, record);
+    record.size = buffer.size;
+    try {
+      apply(record, buffer, step());
+    } catch (const Unavailable&) {
+      record.keep({Reason::unsupported});
+    } catch (const std::exception& error) {
+      record.keep({Reason::fault});
+      report_.warn("store", std::string("a tensor stays uncompressed: ") + error.what());
+    }
+  }
+  const double seconds = clock.seconds();
+  record.encode_seconds += seconds;
+  ledger_.add_encoding(seconds);
+  if (!record.is<state::Stored>()) return record.is<state::Kept>() ? Verdict::keep : Verdict::wait;
+  ledger_.note(Moment::Kind::encoded, record, seconds);
+  return release_of(record);
+}
+
+void Runtime::apply(Record& record, const Buffer& buffer, Outcome outcome) {
+  if (const auto* declined = std::get_if<state::Kept>(&outcome)) {
+    record.keep(*declined);
+    return;
+  }
+  auto& result = std::get<StoreResult>(outcome);
+  if (result.pending) {
+    in_flight_.add(record);
+    record.begin_encoding(buffer, std::move(result.pending));
+    return;
+  }
+  const std::size_t taken = result.stored ? result.stored->footprint() : record.size;
+  last_shares_[record.choice.place] = static_cast<double>(taken) / static_cast<double>(record.size);
+  record.largest_error = result.largest_error;
+  if (result.stored) {
+    record.store(std::move(result.stored));
+  } else {
+    record.keep({reason_for(record.choice.ground)});
+  }
+}
+
+Verdict Runtime::begin_store(Record& record, const Buffer& buffer, bool last_call) {
+  ledger_.note(Moment::Kind::idle, record);
+  const Verdict verdict = advance(record, buffer, [&] { return try_store(record, buffer); });
+  return verdict == Verdict::wait && last_call ? end_store(record, buffer, last_call) : verdict;
+}
+
+Verdict Runtime::end_store(Record& record, const Buffer& buffer, bool last_call) {
+  Verdict verdict = Verdict::wait;
+  while (verdict == Verdict::wait && wants_offer(record, last_call)) {
+    Pending& pending = *record.as<state::Encoding>()->pending;
+    obstacle_ = pending.is_ready() ? nullptr : pending.fence();
+    if (obstacle_) return Verdict::blocked;
+    in_flight_.remove(record);
+    verdict = advance(record, buffer, [&] { return record.end_encoding()->finish(); });
+  }
+  return verdict;
+}
+
+void Runtime::choose_encoding(Record& record, const Buffer& buffer, const Device* device) {
+  labels_.clear();
+  for (const Record::Claim& claim : record.claims()) labels_.push_back(claim.label.value_or(Reader{}));
   const DType type =
       record.mixed_types || buffer.size % size_of(record.type) != 0 ? DType::bits8 : record.type;
-  Device* device = devices_(buffer.device);
   const Traits traits{.is_queued = device != nullptr && device->is_queued(),
                       .is_boolean = !record.mixed_types && record.type_name == "bool"};
-  record.choice = policy_.choose(type, buffer.size / size_of(type), readers, seed_ + record.id, traits);
+  record.choice = policy_.choose(type, buffer.size / size_of(type), labels_, seed_ + record.id, traits);
+}
 
-  const auto probe = std::exchange(record.choice.probe, std::nullopt);
-  if (record.choice.leave_alone) return declined(Reason::rule);
-  if (buffer.size < std::max<std::uint64_t>(settings_.min_tensor_size, 1)) return declined(Reason::small);
-  if (device == nullptr || !device->accepts(buffer)) return declined(Reason::unsupported);
+Runtime::Outcome Runtime::try_store(Record& record, const Buffer& buffer) {
+  Device* device = devices_(buffer.device);
+  choose_encoding(record, buffer, device);
+  Choice& choice = record.choice;
+  const auto probe = std::exchange(choice.probe, std::nullopt);  // Only what may be lossy is sampled.
+  if (choice.leave_alone) return state::Kept{Reason::rule};
+  if (buffer.size < std::max<std::uint64_t>(settings_.min_tensor_size, 1)) return state::Kept{Reason::small};
+  if (device == nullptr || !device->accepts(buffer)) return state::Kept{Reason::unsupported};
   if (budget_.is_set() && record.id != victim_.tensor) {
     budget_.spare(record);
-    return declined(Reason::within_budget);
+    return state::Kept{Reason::within_budget};
   }
-  if (budget_.is_set() && !victim_.may_lose && is_lossy(record.choice.spec)) {
+  if (budget_.is_set() && !victim_.may_lose && is_lossy(choice.spec)) {
     budget_.keep_exact(record);
-    record.choice.would_wait = traits.is_queued && record.choice.spec.width != 0;
-    record.choice.spec = {.type = type};
+    choice.would_wait = device->is_queued() && choice.spec.width != 0;
+    choice.spec = {.type = choice.spec.type};
   } else {
-    record.choice.probe = probe;
+    choice.probe = probe;
   }
+  return encode(record, buffer, *device);
+}
 
+Runtime::Outcome Runtime::encode(const Record& record, const Buffer& buffer, Device& device) {
   const Spec& spec = record.choice.spec;
   if (settings_.format == Format::fixed_rate && is_lossy(spec) && spec.width == 0) {
     report_.warn("format",
@@ -288,52 +304,61 @@ StoreResult Runtime::try_store(Record& record, const Buffer& buffer) {
                                 ? static_cast<std::size_t>(size / std::max(settings_.min_ratio, 1e-3))
                                 : SIZE_MAX;
   if (settings_.method == Method::observe) {
-    const std::size_t estimate = record.choice.would_wait ? buffer.size : device->estimate(spec, buffer);
-    record.estimate = estimate > limit ? buffer.size : estimate;
-    return declined(Reason::observing);
+    const std::size_t estimate = record.choice.would_wait ? buffer.size : device.estimate(spec, buffer);
+    return state::Kept{Reason::observing, estimate > limit ? buffer.size : estimate};
   }
-  if (record.choice.would_wait) return {};
-  if (spec.encoding == Encoding::exact && limit != SIZE_MAX && !device->is_queued() &&
-      static_cast<double>(device->estimate(spec, buffer)) > estimate_margin * static_cast<double>(limit)) {
-    return {};
+  if (record.choice.would_wait) return StoreResult{};
+  if (spec.encoding == Encoding::exact && limit != SIZE_MAX && !device.is_queued() &&
+      static_cast<double>(device.estimate(spec, buffer)) > estimate_margin * static_cast<double>(limit)) {
+    return StoreResult{};
   }
   StoreOptions options{limit, settings_.verify, is_lossy(spec) && ledger_.detailed()};
   if (const auto last = last_shares_.find(record.choice.place); last != last_shares_.end()) {
     options.expected = static_cast<std::size_t>(last->second * size);
   }
-  return device->store(spec, buffer, options);
+  return device.store(spec, buffer, options);
+}
+
+bool Runtime::is_released(TensorId tensor) const {
+  const Record* record = find(tensor);
+  return record != nullptr && record->is<state::Stored>();
+}
+
+Need Runtime::need(Handle handle, Asker asker) const {
+  return records_.at(handle.tensor).need(handle.reader, asker);
 }
 
 void Runtime::restore(TensorId tensor, const Buffer& target) {
   Record& record = records_.at(tensor);
-  if (!record.stored || target.size != record.size) throw std::logic_error("no such stored tensor");
+  const Stored* copy = record.stored();
+  if (copy == nullptr || target.size != record.size) throw std::logic_error("no such stored tensor");
   const Stopwatch clock;
-  record.stored->restore(target);
-  watch_.add(tensor);
+  copy->restore(target);
+  watch_.add(record);
   {
     const Change change(ledger_, record);
-    record.life = Life::restored;
+    record.note_restored();
   }
-  ++record.restorations;
-  record.unserved = record.readers.size();
   ledger_.note(Moment::Kind::decoded, record, clock.seconds());
 }
 
-void Runtime::note_read(Handle handle) {
+void Runtime::note_read(Handle handle, Asker asker) {
   Record& record = records_.at(handle.tensor);
-  auto& served = record.readers.at(handle.reader).served;
-  if (std::exchange(served, record.restorations) < record.restorations) --record.unserved;
+  record.note_read(handle.reader);
+  const Reader* label = record.label_of(handle.reader);
+  if (asker == Asker::script || label == nullptr || label->may_write) keep_restored(record);
 }
 
-void Runtime::keep_restored(TensorId tensor) {
-  Record& record = records_.at(tensor);
-  call_off(tensor);
-  if (record.life != Life::restored) return;
-  watch_.remove(tensor);
+void Runtime::note_read(Handle handle) { records_.at(handle.tensor).note_read(handle.reader); }
+
+void Runtime::keep_restored(TensorId tensor) { keep_restored(records_.at(tensor)); }
+
+void Runtime::keep_restored(Record& record) {
+  call_off(record);
+  if (!record.is<state::Restored>()) return;
+  watch_.remove(record);
   const Change change(ledger_, record);
-  record.stored.reset();
-  record.life = Life::kept;
-  record.reason = Reason::unknown_reader;
+  record.keep({Reason::unknown_reader});
 }
 
 void Runtime::begin_backward() {

@@ -7,9 +7,8 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <string>
-#include <string_view>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "config/settings.hpp"
@@ -23,14 +22,6 @@
 #include "runtime/records/watch_list.hpp"
 
 namespace comet {
-
-/// One saved view of a storage.
-struct View {
-  std::size_t storage_size = 0;
-  DType type = DType::bits8;
-  std::string_view type_name;
-  std::span<const std::int64_t> shape;
-};
 
 struct Handle {
   TensorId tensor = 0;
@@ -57,6 +48,8 @@ class Runtime {
   /// Adds a reader to `tensor`, or to a new record if there is no such tensor.
   Handle save(TensorId tensor, const View& view);
   void label(Handle handle, const Reader& reader);
+  /// Null if it has none. Good until the next `save` or `forget`.
+  [[nodiscard]] const Reader* label_of(Handle handle) const;
   /// The record goes with its last reader.
   void forget(Handle handle) noexcept;
 
@@ -64,6 +57,8 @@ class Runtime {
   std::size_t due(std::span<TensorId, WatchList::most_due> out);
   /// Every tensor that may have.
   [[nodiscard]] std::vector<TensorId> unsettled() const;
+  /// False if `offer` could only say to wait or to keep, so that the tap need not find out who holds it.
+  [[nodiscard]] bool wants_offer(TensorId tensor, bool last_call) const;
   /// Only backward holds `tensor`. `last_call` says that no label and no read is about to come.
   /// It never waits. A store whose size only the device knows is blocked at the last call, or when too many
   /// bytes are in flight.
@@ -82,8 +77,14 @@ class Runtime {
   [[nodiscard]] std::uint64_t budget() const { return budget_.limit(); }
   void set_capacity(std::uint64_t bytes) { budget_.set_capacity(bytes); }
 
+  /// Whether only the compressed copy exists.
+  [[nodiscard]] bool is_released(TensorId tensor) const;
+  [[nodiscard]] Need need(Handle handle, Asker asker) const;
   /// Throws if the values cannot be given back.
   void restore(TensorId tensor, const Buffer& target);
+  /// After every read. One that may be followed by a write has the effect of `keep_restored`.
+  void note_read(Handle handle, Asker asker);
+  /// For a read that is known to be followed by no write.
   void note_read(Handle handle);
   /// It may have been written to. So a store in flight is given up, and a restored copy becomes the only one.
   void keep_restored(TensorId tensor);
@@ -97,13 +98,23 @@ class Runtime {
  private:
   class Change;
 
+  /// What came of an attempt to store, or why none was made.
+  using Outcome = std::variant<StoreResult, state::Kept>;
+
+  [[nodiscard]] const Record* find(TensorId tensor) const;
+  [[nodiscard]] bool wants_offer(const Record& record, bool last_call) const;
+  Verdict begin_store(Record& record, const Buffer& buffer, bool last_call);
+  /// Ends the store of a record in flight if it can, or has to.
+  Verdict end_store(Record& record, const Buffer& buffer, bool last_call);
   template <typename Step>
   Verdict advance(Record& record, const Buffer& buffer, Step step);
-  /// Ends the store of a record in flight if it can, or has to.
-  Verdict land(Record& record, const Buffer& buffer, bool last_call);
-  /// Sets the record's reason if it makes no attempt.
-  StoreResult try_store(Record& record, const Buffer& buffer);
-  void call_off(TensorId tensor);
+  void apply(Record& record, const Buffer& buffer, Outcome outcome);
+  Outcome try_store(Record& record, const Buffer& buffer);
+  void choose_encoding(Record& record, const Buffer& buffer, const Device* device);
+  Outcome encode(const Record& record, const Buffer& buffer, Device& device);
+  /// Gives up its store, if one is in flight.
+  void call_off(Record& record);
+  void keep_restored(Record& record);
 
   const Settings& settings_;
   Policy& policy_;
@@ -117,6 +128,7 @@ class Runtime {
   MemoryBudget budget_;
   MemoryBudget::Victim victim_;
   std::map<PlaceId, double> last_shares_;  ///< Of its size that each place's last tensor took.
+  std::vector<Reader> labels_;             ///< Scratch for `choose_encoding`.
   Ledger ledger_;
   TensorId last_tensor_ = 0;
   ReaderId last_reader_ = 0;

@@ -1,14 +1,13 @@
 // Which tensors are worth asking about: has the program let go of them yet?
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
-#include <cstdint>
-#include <set>
-#include <span>
+#include <vector>
+
+#include "runtime/records/record.hpp"
 
 namespace comet {
-
-using TensorId = std::uint64_t;
 
 /// Most tensors are let go of within a few operators, and some never. So the newest are asked about every
 /// time and the others in turn, and the cost of asking does not grow with their number.
@@ -18,24 +17,38 @@ class WatchList {
   static constexpr std::size_t in_turn = 4;
   static constexpr std::size_t most_due = newest + in_turn;
 
-  void add(TensorId tensor) { watched_.insert(tensor); }
-  void remove(TensorId tensor) { watched_.erase(tensor); }
+  void add(const Record& record) {
+    const auto position = first_from(record.id);
+    if (position == watched_.end() || *position != &record) watched_.insert(position, &record);
+  }
 
-  /// Returns how many it wrote. `out` holds more than `in_turn`.
-  std::size_t due(std::span<TensorId> out) {
-    std::size_t count = 0;
-    auto recent = watched_.end();
-    while (count < out.size() - in_turn && recent != watched_.begin()) out[count++] = *--recent;
-    if (recent == watched_.begin()) return count;
-    auto next = watched_.upper_bound(cursor_);
-    if (next == watched_.end() || *next >= *recent) next = watched_.begin();
-    for (; count < out.size() && next != recent; ++next) out[count++] = cursor_ = *next;
-    return count;
+  void remove(const Record& record) noexcept {
+    const auto position = first_from(record.id);
+    if (position != watched_.end() && *position == &record) watched_.erase(position);
+  }
+
+  /// Calls `visit` with at most `most` records, which is more than `in_turn`: the newest first.
+  template <class Visit>
+  void visit_due(std::size_t most, Visit visit) {
+    const std::size_t recent_count = std::min(most - in_turn, watched_.size());
+    const auto first_recent = watched_.cend() - static_cast<std::ptrdiff_t>(recent_count);
+    for (auto recent = watched_.cend(); recent != first_recent;) visit(**--recent);
+    if (first_recent == watched_.begin()) return;
+    auto older = first_from(last_in_turn_ + 1);
+    if (older >= first_recent) older = watched_.begin();
+    for (std::size_t count = 0; count < in_turn && older != first_recent; ++count, ++older) {
+      last_in_turn_ = (*older)->id;
+      visit(**older);
+    }
   }
 
  private:
-  std::set<TensorId> watched_;
-  TensorId cursor_ = 0;
+  [[nodiscard]] std::vector<const Record*>::const_iterator first_from(TensorId tensor) const {
+    return std::ranges::lower_bound(watched_, tensor, {}, &Record::id);
+  }
+
+  std::vector<const Record*> watched_;  ///< Oldest first.
+  TensorId last_in_turn_ = 0;
 };
 
 }  // namespace comet

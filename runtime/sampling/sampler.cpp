@@ -76,7 +76,7 @@ void Sampler::read_what_has_arrived() {
 
 bool Sampler::glance(const Record& record, const Buffer& buffer) {
   const Choice& choice = record.choice;
-  if (buffer.size == 0 || !choice.probe || record.restorations > 0 || !drift_.is_due(choice.place))
+  if (buffer.size == 0 || !choice.probe || record.was_restored() || !drift_.is_due(choice.place))
     return false;
   try {
     backlog_.add([this, place = choice.place, sums = measure_later({buffer, choice.probe->type})] {
@@ -107,10 +107,11 @@ Pass Sampler::begin(const std::map<TensorId, Record>& records) {
 void Sampler::perturb(const Record& record, const std::optional<Buffer>& values, const Buffer& target) {
   const auto& spec = record.choice.probe;
   const Buffer& source = values ? *values : target;
-  if (!spec || source.size != record.size || target.size != record.size || !(values || record.stored)) {
+  if (!spec || source.size != record.size || target.size != record.size ||
+      !(values || record.stored() != nullptr)) {
     throw std::logic_error("no such probe");
   }
-  if (!values) record.stored->restore(target);
+  if (!values) record.stored()->restore(target);
   if (!notes_->perturbed.contains(record.id)) add_probe(record, measure_later({source, spec->type}));
   device_of(source).perturb(*spec, source, target);
 }
@@ -128,7 +129,7 @@ void Sampler::add_probe(const Record& record, const Later<Statistics>& values) {
   place.highest_bound = choice.highest_bound;
   place.swing = choice.swing;
   place.in_effect = choice.spec.encoding != Encoding::exact && choice.spec.bound == place.bound &&
-                    (!record.reason || record.reason == Reason::observing);
+                    (!record.reason() || record.reason() == Reason::observing);
   note([id = choice.place, values](PassNotes& notes) {
     ProbedPlace& probed = notes.sample.places[id];
     const Statistics& sums = values.values[0];

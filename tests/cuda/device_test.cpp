@@ -27,7 +27,7 @@ class SimulatedDevice : public testing::Test {
     for (int attempt = 0; attempt < 2; ++attempt) {
       const Handle handle = program.save(values.size(), Role::linear);
       EXPECT_EQ(program.runtime.idle(handle.tensor, tensor.buffer(), true), Verdict::keep);
-      EXPECT_EQ(program.record(handle).reason, Reason::unsupported);
+      EXPECT_EQ(program.record(handle).reason(), Reason::unsupported);
     }
     EXPECT_THAT(warnings, ElementsAre(HasSubstr(reason)));
     EXPECT_TRUE(tensor.read() == values);
@@ -145,7 +145,7 @@ TEST_F(SimulatedDevice, QueuesNothingOnAStreamUnderCaptureAndBreaksNoOtherCaptur
   Program program(&shared);
   const Handle handle = program.save(values.size(), Role::linear);
   EXPECT_EQ(program.runtime.idle(handle.tensor, tensor.buffer(), true), Verdict::keep);
-  EXPECT_EQ(program.record(handle).reason, Reason::unsupported);
+  EXPECT_EQ(program.record(handle).reason(), Reason::unsupported);
   pending->is_ready();
   EXPECT_THROW(pending->finish(), std::runtime_error);
   EXPECT_THROW(stored->restore(tensor.buffer()), std::runtime_error);

@@ -3,5 +3,5 @@ add_library(comet_runtime_suite OBJECT core_test.cpp device_test.cpp lifetime_te
 target_link_libraries(comet_runtime_suite PUBLIC comet_runtime comet_codec_samples GTest::gmock)
 target_compile_options(comet_runtime_suite PRIVATE -O0)
 
-comet_test(runtime_test SOURCES host_rig.cpp host_test.cpp in_flight_test.cpp LIBRARIES comet_runtime_suite)
+comet_test(runtime_test SOURCES host_rig.cpp host_test.cpp in_flight_test.cpp record_test.cpp LIBRARIES comet_runtime_suite)
 comet_test(allocation_test SOURCES allocation_test.cpp LIBRARIES comet_runtime)

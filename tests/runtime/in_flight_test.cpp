@@ -157,7 +157,7 @@ TEST_F(Queued, ALateFailureKeepsTheOriginal) {
   const Handle handle = begin();
   device.failing = true;
   EXPECT_EQ(offer(handle.tensor, true), Verdict::keep);
-  EXPECT_EQ(program.record(handle).reason, Reason::fault);
+  EXPECT_EQ(program.record(handle).reason(), Reason::fault);
 }
 
 TEST_F(Queued, APlaceIsExpectedToShrinkAsItDidLastTime) {

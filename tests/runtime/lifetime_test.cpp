@@ -38,7 +38,7 @@ TEST_F(Lifetime, IsStoredRestoredDroppedAndFreed) {
   EXPECT_EQ(spec.bound, fixed_bound);
   EXPECT_TRUE(restored(handle) == reference(spec, values));
   EXPECT_EQ(runtime.idle(handle.tensor, tensor.buffer(), false), Verdict::wait);
-  runtime.note_read(handle);
+  runtime.note_read(handle, Asker::its_node);
   EXPECT_EQ(runtime.idle(handle.tensor, tensor.buffer(), false), Verdict::release);
   EXPECT_TRUE(restored(handle) == reference(spec, values));
   runtime.forget(handle);
@@ -85,7 +85,7 @@ TEST_F(Lifetime, IsKeptWithAReasonWhereStoringDoesNotPay) {
     const Handle handle = other.save(size, role);
     EXPECT_EQ(settle(other, handle), Verdict::keep);
     EXPECT_TRUE(other.runtime.unsettled().empty());
-    return other.record(handle).reason;
+    return other.record(handle).reason();
   };
   Device* device = &rig->device();
   EXPECT_EQ(reason(device, Role::linear, [](Settings& s) { s.min_tensor_size = size + 1; }), Reason::small);
@@ -108,7 +108,7 @@ TEST_F(Lifetime, AFaultLeavesTheOriginalAndWarnsOnce) {
   for (int attempt = 0; attempt < 3; ++attempt) {
     const Handle handle = broken.save(size, Role::linear);
     EXPECT_EQ(settle(broken, handle), Verdict::keep);
-    EXPECT_EQ(broken.record(handle).reason, Reason::fault);
+    EXPECT_EQ(broken.record(handle).reason(), Reason::fault);
     EXPECT_THROW(broken.runtime.restore(handle.tensor, tensor.buffer()), std::logic_error);
   }
   broken.report.close({});
@@ -125,6 +125,50 @@ TEST_F(Lifetime, ARestoredCopyThatMayBeWrittenToBecomesTheOnlyOne) {
   EXPECT_EQ(program.record(handle).held(), size);
 }
 
+TEST_F(Lifetime, AReadKeepsTheRestoredCopyUnlessItsNodeIsKnownNotToWrite) {
+  const auto is_kept_after_read = [&](const std::optional<Reader>& label, Asker asker) {
+    const Handle handle = runtime.save(0, floats_view(size));
+    if (label) runtime.label(handle, *label);
+    EXPECT_EQ(settle(handle), Verdict::release);
+    restored(handle);
+    runtime.note_read(handle, asker);
+    return settle(handle) == Verdict::keep;
+  };
+  EXPECT_FALSE(is_kept_after_read(Reader{.role = Role::opaque}, Asker::its_node));
+  EXPECT_TRUE(is_kept_after_read(Reader{.role = Role::opaque}, Asker::script));
+  EXPECT_TRUE(is_kept_after_read(Reader{.role = Role::linear, .may_write = true}, Asker::its_node));
+  EXPECT_TRUE(is_kept_after_read(std::nullopt, Asker::its_node));
+}
+
+TEST_F(Lifetime, IsDueAndWantedOnlyWhenAnOfferCanChangeIt) {
+  const Handle handle = runtime.save(0, floats_view(size));
+  const auto is_wanted = [&] {
+    const bool wanted = runtime.wants_offer(handle.tensor, false);
+    EXPECT_EQ(program.due(), wanted ? std::vector{handle.tensor} : std::vector<TensorId>{});
+    return wanted;
+  };
+  EXPECT_FALSE(is_wanted());
+  EXPECT_TRUE(runtime.wants_offer(handle.tensor, true));
+  EXPECT_EQ(runtime.label_of(handle), nullptr);
+  runtime.label(handle, {.role = Role::linear});
+  EXPECT_EQ(runtime.label_of(handle)->role, Role::linear);
+  EXPECT_TRUE(is_wanted());
+
+  settle(handle);
+  EXPECT_TRUE(runtime.is_released(handle.tensor));
+  restored(handle);
+  EXPECT_FALSE(runtime.is_released(handle.tensor));
+  EXPECT_FALSE(is_wanted());
+  runtime.note_read(handle, Asker::its_node);
+  EXPECT_TRUE(is_wanted());
+
+  runtime.keep_restored(handle.tensor);
+  EXPECT_FALSE(is_wanted());
+  EXPECT_FALSE(runtime.wants_offer(handle.tensor, true));
+  runtime.forget(handle);
+  EXPECT_FALSE(runtime.wants_offer(handle.tensor, true));
+}
+
 TEST_F(Lifetime, TheLedgerCountsWhatOnlyBackwardHolds) {
   const Handle stored = program.save(size, Role::linear);
   const Handle kept = program.save(512, Role::linear);
@@ -135,7 +179,7 @@ TEST_F(Lifetime, TheLedgerCountsWhatOnlyBackwardHolds) {
   runtime.begin_backward();
   const StepEvent& step = runtime.ledger().last_step();
   EXPECT_EQ(step.saved_bytes, size + 512);
-  EXPECT_EQ(step.stored_bytes, program.record(stored).stored->footprint() + 512);
+  EXPECT_EQ(step.stored_bytes, program.record(stored).stored()->footprint() + 512);
   EXPECT_EQ(step.uncompressed[static_cast<std::size_t>(Reason::small)], 512);
   EXPECT_EQ(runtime.ledger().totals().tensors_stored, 1);
 

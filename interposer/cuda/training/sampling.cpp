@@ -178,7 +178,7 @@ void Sampling::add_noise(const Operation& operation, Site site, const LayerSampl
   if (const Record* record = probed(input)) {
     sampler_.predict(*record, layer.input);
     lossy = {record->choice.place, record->choice.probe->bound,
-             record->stored && record->choice.spec.encoding != Encoding::exact};
+             record->stored() != nullptr && record->choice.spec.encoding != Encoding::exact};
   }
   LayerNoise::Mix added;
   if (input.letter == 'c') {

@@ -1,0 +1,149 @@
+#include "runtime/records/record.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+namespace comet {
+namespace {
+
+/// The end, if there is no such reader.
+auto find_claim(auto& claims, ReaderId reader) {
+  const auto found = std::ranges::lower_bound(claims, reader, {}, &Record::Claim::reader);
+  return found != claims.end() && found->reader == reader ? found : claims.end();
+}
+
+}  // namespace
+
+Record::Record(TensorId tensor, const View& view, ReaderId first_reader)
+    : id(tensor),
+      size(view.storage_size),
+      type(view.type),
+      type_name(view.type_name),
+      shape(view.shape.begin(), view.shape.end()),
+      claims_{{.reader = first_reader}},
+      newest_reader_(first_reader) {}
+
+void Record::add_reader(ReaderId reader, const View& view) {
+  claims_.push_back({.reader = reader, .restoration_read = restorations_});
+  newest_reader_ = reader;
+  ++unlabelled_;
+  mixed_types |= type_name != view.type_name;
+}
+
+std::size_t Record::index_of(ReaderId reader) const {
+  const auto claim = find_claim(claims_, reader);
+  if (claim == claims_.end()) throw std::out_of_range("no such reader of a saved tensor");
+  return static_cast<std::size_t>(claim - claims_.begin());
+}
+
+void Record::label(ReaderId reader, const Reader& label) {
+  Claim& claim = claims_[index_of(reader)];
+  if (!claim.label) --unlabelled_;
+  claim.label = label;
+}
+
+void Record::remove_reader(ReaderId reader) noexcept {
+  const auto claim = find_claim(claims_, reader);
+  if (claim == claims_.end()) return;
+  if (!claim->label) --unlabelled_;
+  auto* restored = std::get_if<state::Restored>(&state_);
+  if (restored != nullptr && claim->restoration_read < restorations_) --restored->unserved_readers;
+  claims_.erase(claim);
+}
+
+const Reader* Record::label_of(ReaderId reader) const {
+  const auto claim = find_claim(claims_, reader);
+  if (claim == claims_.end()) return nullptr;
+  const std::optional<Reader>& label = claim->label;
+  return label ? &*label : nullptr;
+}
+
+PlaceId Record::first_place() const {
+  const Reader* label = claims_.empty() ? nullptr : label_of(claims_.front().reader);
+  return label != nullptr ? label->place : nowhere;
+}
+
+Need Record::need(ReaderId reader, Asker asker) const {
+  const Claim& claim = claims_[index_of(reader)];
+  if (asker == Asker::script && claim.reader <= last_masked_reader_) return Need::values_dropped;
+  if (is<state::Stored>()) return Need::restore;
+  return is<state::Restored>() ? Need::use_restored : Need::use_original;
+}
+
+void Record::note_read(ReaderId reader) {
+  const bool is_first_read =
+      std::exchange(claims_[index_of(reader)].restoration_read, restorations_) < restorations_;
+  auto* restored = std::get_if<state::Restored>(&state_);
+  if (restored != nullptr && is_first_read) --restored->unserved_readers;
+}
+
+const Stored* Record::stored() const {
+  if (const auto* stored = as<state::Stored>()) return stored->copy.get();
+  if (const auto* restored = as<state::Restored>()) return restored->copy.get();
+  return nullptr;
+}
+
+std::optional<Reason> Record::reason() const {
+  const auto* kept = as<state::Kept>();
+  return kept != nullptr ? std::optional(kept->reason) : std::nullopt;
+}
+
+bool Record::drops_values() const {
+  return choice.spec.encoding == Encoding::mask && is_float(choice.spec.type);
+}
+
+std::size_t Record::held() const {
+  const Stored* copy = stored();
+  return (copy != nullptr ? copy->footprint() : 0) + (is<state::Stored>() ? 0 : size);
+}
+
+template <class... States>
+void Record::require(const char* event) const {
+  if (!(is<States>() || ...))
+    throw std::logic_error(std::string("a saved tensor is in no state to ") + event);
+}
+
+void Record::begin_encoding(const Buffer& source, std::unique_ptr<Pending> pending) {
+  require<state::InUse>("begin a store");
+  state_ = state::Encoding{source, std::move(pending)};
+}
+
+std::unique_ptr<Pending> Record::end_encoding() {
+  require<state::Encoding>("end a store");
+  auto pending = std::move(std::get<state::Encoding>(state_).pending);
+  state_ = state::InUse{};
+  return pending;
+}
+
+void Record::store(std::unique_ptr<Stored> copy) {
+  require<state::InUse>("be stored");
+  state_ = state::Stored{std::move(copy)};
+  // A later reader saves what was restored, so for that one nothing is lost.
+  if (drops_values() && last_masked_reader_ == 0) last_masked_reader_ = newest_reader_;
+}
+
+void Record::keep(state::Kept why) {
+  require<state::InUse, state::Kept, state::Restored>("be kept as it is");
+  state_ = why;
+}
+
+void Record::note_restored() {
+  require<state::Stored, state::Restored>("be restored");
+  auto& copy =
+      is<state::Stored>() ? std::get<state::Stored>(state_).copy : std::get<state::Restored>(state_).copy;
+  state_ = state::Restored{std::move(copy), claims_.size()};
+  ++restorations_;
+}
+
+void Record::drop_restored() {
+  require<state::Restored>("drop a restored copy");
+  state_ = state::Stored{std::move(std::get<state::Restored>(state_).copy)};
+}
+
+void Record::reconsider() {
+  require<state::InUse, state::Kept, state::Restored>("have its encoding chosen again");
+  state_ = state::InUse{};
+}
+
+}  // namespace comet
