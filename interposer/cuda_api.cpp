@@ -4,7 +4,7 @@
 #include <string>
 
 #include "interposer/entry.hpp"
-#include "interposer/torch/device_memory.hpp"
+#include "interposer/torch/memory/device_memory.hpp"
 #include "runtime/cuda/device.hpp"
 
 using comet::with_core;

@@ -17,7 +17,7 @@
 #include "codec/codec.hpp"
 #include "config/load.hpp"
 #include "interposer/cuda/hooks/hooks.hpp"
-#include "interposer/torch/allocator.hpp"
+#include "interposer/torch/memory/allocator.hpp"
 
 namespace comet {
 namespace {

@@ -1,5 +1,5 @@
 // It goes through the stable C interface that PyTorch keeps for compiled models, which needs no interpreter.
-#include "interposer/torch/device_memory.hpp"
+#include "interposer/torch/memory/device_memory.hpp"
 
 #include <dlfcn.h>
 #include <unistd.h>

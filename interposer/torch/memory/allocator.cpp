@@ -1,4 +1,4 @@
-#include "interposer/torch/allocator.hpp"
+#include "interposer/torch/memory/allocator.hpp"
 
 #include <elf.h>
 #include <link.h>
