@@ -5,4 +5,6 @@ target_sources(comet_policy PRIVATE operators/operator.cpp operators/table.cpp)
 
 target_sources(comet_policy PRIVATE graph/graph.cpp graph/hazards.cpp graph/readers.cpp graph/value_checks.cpp)
 
+target_sources(comet_policy PRIVATE probe/parameters.cpp probe/peak.cpp probe/perturbations.cpp probe/visits.cpp)
+
 target_link_libraries(comet_policy PUBLIC comet_config comet_codec)

@@ -54,6 +54,8 @@ enum Trait : std::uint32_t {
   writes_saved = 1U << 12,
   /// Its backward must not be run a second time.
   runs_once = 1U << 13,
+  /// A normalisation whose weight has one value for each channel, and not one for each value of a group.
+  scales_channels = 1U << 14,
 };
 
 }  // namespace trait
@@ -78,6 +80,11 @@ struct Operator {
   std::string_view settings;
   /// A saved field that is dropped, since running the operator again on its other saved fields gives it back.
   std::string_view computed_again;
+  /// The saved fields that hold a normalisation's mean, if it subtracts one, and then its inverse deviation.
+  std::string_view statistics;
+  /// The arguments other than tensors that a sample needs to compute a layer's gradients, in the order of the
+  /// schema. Unlike `settings`, they are read only in a sample.
+  std::string_view layer_arguments;
 
   /// Whether it has any of these traits.
   [[nodiscard]] bool is(std::uint32_t any_of) const { return (traits & any_of) != 0; }

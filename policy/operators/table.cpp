@@ -20,9 +20,11 @@ constexpr SavedFields scale_and_bias{"weight bias", weight};
 const std::initializer_list<Operator> rows = {
   // Layers and products.
   {.autograd = "Convolution", .fx = "convolution convolution_backward",
-   .saved = {{"input", convolution}, scale_and_bias}, .weight = 1},
+   .saved = {{"input", convolution}, scale_and_bias}, .weight = 1,
+   .layer_arguments = "stride padding dilation transposed output_padding groups"},
   {.autograd = "Mm", .fx = "mm", .saved = {{"self", linear}, {"mat2", weight}}, .weight = 1},
-  {.autograd = "Addmm", .fx = "addmm", .saved = {{"mat1", linear}, {"mat2", weight}}, .weight = 2},
+  {.autograd = "Addmm", .fx = "addmm", .saved = {{"mat1", linear}, {"mat2", weight}}, .weight = 2,
+   .layer_arguments = "alpha"},
   {.autograd = "Bmm", .fx = "bmm", .saved = {{"self mat2", product}}},
   {.autograd = "Baddbmm Addbmm", .saved = {{"batch1 batch2", product}}},
   {.autograd = "ScaledDotProductFlashAttentionForCpu ScaledDotProductFlashAttention "
@@ -46,11 +48,17 @@ const std::initializer_list<Operator> rows = {
 
   // Normalisations.
   {.autograd = "NativeBatchNorm NativeBatchNormLegit NativeBatchNormLegitNoTraining BatchNormWithUpdate "
-               "BatchNormNoUpdate CudnnBatchNorm",
-   .saved = {{"input", batch_norm}, scale_and_bias}, .weight = 1},
-  {.autograd = "NativeLayerNorm", .saved = {{"input", layer_norm}, scale_and_bias}, .weight = 1},
-  {.autograd = "NativeGroupNorm", .saved = {{"input", layer_norm}, scale_and_bias}, .weight = 1},
-  {.autograd = "FusedRmsNorm", .saved = {{"input", layer_norm}, scale_and_bias}, .weight = 1},
+               "BatchNormNoUpdate",
+   .saved = {{"input", batch_norm}, scale_and_bias}, .weight = 1, .statistics = "result1 result2",
+   .layer_arguments = "eps"},
+  {.autograd = "CudnnBatchNorm", .saved = {{"input", batch_norm}, scale_and_bias}, .weight = 1,
+   .statistics = "result1 result2", .layer_arguments = "epsilon"},
+  {.autograd = "NativeLayerNorm", .saved = {{"input", layer_norm}, scale_and_bias}, .weight = 1,
+   .statistics = "result1 result2"},
+  {.autograd = "NativeGroupNorm", .saved = {{"input", layer_norm}, scale_and_bias}, .traits = scales_channels,
+   .weight = 1, .statistics = "result1 result2"},
+  {.autograd = "FusedRmsNorm", .saved = {{"input", layer_norm}, scale_and_bias}, .weight = 1,
+   .statistics = "result1"},
   {.autograd = "Softmax SafeSoftmax", .saved = {{"result", pointwise}}, .traits = positive},
   {.autograd = "LogSoftmax", .saved = {keep_all_exact}},
 
