@@ -8,8 +8,8 @@ file(CONFIGURE OUTPUT watch_import.inc CONTENT "R\"python(@WATCH_IMPORT@)python\
 target_include_directories(comet PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 # The core exports its C ABI and nothing else, and brings its own C++ library: the host has its own of both.
-add_library(comet_core SHARED cuda_api.cpp entry.cpp sampling_api.cpp tensors_api.cpp torch/allocator.cpp
-                              torch/device_memory.cpp)
+add_library(comet_core SHARED cuda_api.cpp entry.cpp sampling_api.cpp tensors_api.cpp torch/memory/allocator.cpp
+                              torch/memory/device_memory.cpp)
 target_link_libraries(comet_core PRIVATE comet_runtime comet_cuda comet_kernels ${CMAKE_DL_LIBS})
 target_link_options(comet_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                     LINKER:-z,nodelete -static-libstdc++)
