@@ -56,6 +56,27 @@ enum Trait : std::uint32_t {
   runs_once = 1U << 13,
   /// A normalisation whose weight has one value for each channel, and not one for each value of a group.
   scales_channels = 1U << 14,
+
+  // A compiled graph writes formulas out in plain operators. These traits say what each does there.
+
+  /// Its result shares its input's memory, and only the strides of that input decide whether it can.
+  reshapes = 1U << 20,
+  adds = 1U << 21,
+  subtracts = 1U << 22,
+  /// Each value of its result is that of one input or another.
+  selects = 1U << 23,
+  /// Its result is one input times a factor that the others give.
+  scales = 1U << 24,
+  /// Its result says on which side of a threshold each value lies.
+  compares = 1U << 25,
+  /// It is an exponential, or finds the maximum that softmax subtracts before one.
+  softmax_part = 1U << 26,
+  /// It has several results, and the first is never negative.
+  first_result_positive = 1U << 27,
+  /// It sums over the dimensions in its argument `dim`.
+  sums = 1U << 28,
+  /// It is a product of two matrices and nothing more, and so is linear in each.
+  bilinear = 1U << 29,
 };
 
 }  // namespace trait
@@ -85,6 +106,9 @@ struct Operator {
   /// The arguments other than tensors that a sample needs to compute a layer's gradients, in the order of the
   /// schema. Unlike `settings`, they are read only in a sample.
   std::string_view layer_arguments;
+  /// The role of a saved tensor that a compiled backward graph passes to it. `saved` says that only for an
+  /// operator which is itself a backward formula, such as convolution_backward.
+  Role operand = Role::unknown;
 
   /// Whether it has any of these traits.
   [[nodiscard]] bool is(std::uint32_t any_of) const { return (traits & any_of) != 0; }
