@@ -7,4 +7,9 @@ target_sources(comet_policy PRIVATE graph/graph.cpp graph/hazards.cpp graph/read
 
 target_sources(comet_policy PRIVATE probe/parameters.cpp probe/peak.cpp probe/perturbations.cpp probe/visits.cpp)
 
+set(compiled_sources compiled/masks.cpp compiled/probe_plan.cpp compiled/roles.cpp compiled/steps.cpp
+                     compiled/storage.cpp compiled/traced_graph.cpp)
+target_sources(comet_policy PRIVATE ${compiled_sources})
+set_source_files_properties(${compiled_sources} PROPERTIES COMPILE_OPTIONS ${COMET_COLD_CODE})
+
 target_link_libraries(comet_policy PUBLIC comet_config comet_codec)
