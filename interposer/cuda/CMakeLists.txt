@@ -9,9 +9,15 @@ target_sources(comet PRIVATE hooks/libraries.cpp hooks/trampolines.cpp)
 
 add_library(
   comet_cuda_tap OBJECT
+  calls/address_search.cpp
   calls/backend.cpp
+  calls/call.cpp
+  calls/describe.cpp
+  calls/launches.cpp
+  calls/legacy_descriptors.cpp
   calls/operation.cpp
-  calls/order.cpp
+  calls/signatures.cpp
+  calls/tensor.cpp
   dispatch.cpp
   hooks/imports.cpp
   hooks/libraries.cpp
@@ -19,6 +25,7 @@ add_library(
   memory/host_room.cpp
   memory/pages.cpp
   start.cpp
+  training/activations.cpp
   training/passed_over.cpp
   training/sampling.cpp
   training/tap.cpp)

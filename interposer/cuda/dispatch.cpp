@@ -5,10 +5,13 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
+#include <cstring>
 #include <future>
 #include <thread>
 
 #include "interposer/cuda/calls/backend.hpp"
+#include "interposer/cuda/calls/describe.hpp"
+#include "interposer/cuda/calls/launches.hpp"
 #include "interposer/cuda/hooks/imports.hpp"
 #include "interposer/cuda/training/tap.hpp"
 #include "profiler/kernel_order.hpp"
@@ -120,34 +123,32 @@ void check_routes() {
 void note_launch(const Call& call, const Core::Locked& core) {
   ++launches;
   if (shared->auditing) return;
-  KernelOrder::note(shared->learning || core.runtime().ledger().detailed() ? kernel_of(call) : nullptr);
+  KernelOrder::note(shared->learning || core.runtime().ledger().detailed() ? kernel_name_of(call) : nullptr);
 }
 
-int allocate(const Call& call) {
+/// 0 if the allocation is left to the driver.
+Address allocate_in_tap(std::size_t size) {
   Address address = 0;
-  // What a library allocates for itself is never an activation.
   guarded([&](const Core::Locked& core) {
-    if (shared->declined || library_call != nullptr || call.get(0) == 0) return;
+    if (shared->declined) return;
     check_routes();
     if (!shared->tap) {
       shared->tap.emplace(core, shared->core.settings());
       begin_learning();
     }
     try {
-      address = shared->tap->allocate(call.get(1));
+      address = shared->tap->allocate(size);
     } catch (const OutOfMemory&) {
       return;  // The driver gives the program its own answer.
     }
   });
-  if (address != 0) return *call.get<Address*>(0) = address, cuda::success;
+  return address;
+}
+
+/// Passes an allocation on, and tries again for as long as the tap can give memory back.
+int allocate_in_driver(const Call& call) {
   for (;;) {
     const int status = call.pass_on();
-    if (status == cuda::success && library_call == nullptr &&
-        shared->core.settings().method == Method::observe) {
-      guarded([&](const auto& /*core*/) {
-        if (shared->tap) shared->tap->watch(*call.get<Address*>(0), call.get(1));
-      });
-    }
     bool made_room = false;
     if (status == cuda::out_of_memory)
       guarded([&](const auto& /*core*/) { made_room = shared->tap && shared->tap->make_room(); });
@@ -155,12 +156,30 @@ int allocate(const Call& call) {
   }
 }
 
+int allocate(const Call& call) {
+  auto* result = call.get<Address*>(0);
+  const std::size_t size = call.get(1);
+  // What a library allocates for itself is never an activation.
+  if (library_call != nullptr || result == nullptr) return allocate_in_driver(call);
+  if (const Address address = allocate_in_tap(size)) {
+    *result = address;
+    return cuda::success;
+  }
+  const int status = allocate_in_driver(call);
+  if (status == cuda::success && shared->core.settings().method == Method::observe) {
+    guarded([&](const auto& /*core*/) {
+      if (shared->tap) shared->tap->watch(*result, size);
+    });
+  }
+  return status;
+}
+
 int release(const Call& call) {
-  const bool is_ordered = std::strchr(call.hook().signature, 's') != nullptr;
+  const bool is_ordered = call.has(Meaning::stream);
   bool is_ours = true;
   guarded([&](const auto& /*core*/) {
     is_ours = shared->tap &&
-              shared->tap->release(call.get(0), is_ordered ? std::optional(stream_of(call)) : std::nullopt);
+              shared->tap->release(call.get(0), is_ordered ? std::optional(call.stream()) : std::nullopt);
   });
   return is_ours ? cuda::success : call.pass_on();
 }
@@ -176,6 +195,7 @@ int tell_room(const Call& call) {
   return status;
 }
 
+/// A call that uses device memory.
 int run(const Call& call) {
   const Hook& hook = call.hook();
   Visit visit{.outer = library_call};
@@ -206,6 +226,7 @@ int run(const Call& call) {
   return status;
 }
 
+/// A call on one of the backend API's descriptors.
 int shadow(const Call& call) {
   const auto note = [&] { guarded([&](const auto& /*core*/) { shared->backend.note(call); }); };
   if (call.hook().kind == Kind::destroy) return note(), call.pass_on();
@@ -263,10 +284,10 @@ std::optional<int> dispatch(const Call& call) {
   }
 }
 
-bool handle(const Hook& hook, void* real, Frame& frame) {
+bool handle(std::size_t index, void* real, Frame& frame) {
   if (own_work > 0) return false;
   const Counted entered(hooks_entered);
-  const auto status = dispatch(Call(hook, real, frame));
+  const auto status = dispatch(Call(index, real, frame));
   if (status) frame.result = static_cast<std::uint64_t>(*status);
   return status.has_value();
 }

@@ -17,7 +17,7 @@ namespace comet {
 enum class Vocabulary : std::uint8_t {
   autograd,  ///< The class of a backward node, without its suffix: "Relu" for ReluBackward0.
   fx,        ///< The ATen or prims operator that a node of a compiled graph calls, without its overload.
-  cudnn,     ///< A call of cuDNN, or a mode of its descriptor.
+  cudnn,     ///< The mode of a layer, as cuDNN's headers name it; or its calls' prefix, if it has no mode.
 };
 
 namespace trait {
@@ -83,7 +83,7 @@ enum Trait : std::uint32_t {
 
 /// The role of some of the tensors that an operator saves.
 struct SavedFields {
-  std::string_view names;  ///< As in PyTorch's schemas, or "*" for all.
+  std::string_view names;  ///< As in PyTorch's schemas and cuDNN's headers, or "*" for all.
   Role role = Role::delicate;
 };
 

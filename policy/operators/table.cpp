@@ -19,8 +19,8 @@ constexpr SavedFields scale_and_bias{"weight bias", weight};
 // clang-format off
 const std::initializer_list<Operator> rows = {
   // Layers and products.
-  {.autograd = "Convolution", .fx = "convolution convolution_backward",
-   .saved = {{"input", convolution}, scale_and_bias}, .weight = 1,
+  {.autograd = "Convolution", .fx = "convolution convolution_backward", .cudnn = "cudnnConvolution",
+   .saved = {{"input x", convolution}, scale_and_bias}, .weight = 1,
    .layer_arguments = "stride padding dilation transposed output_padding groups"},
   {.autograd = "Mm", .fx = "mm", .saved = {{"self", linear}, {"mat2", weight}}, .traits = bilinear, .weight = 1,
    .operand = linear},
@@ -56,7 +56,8 @@ const std::initializer_list<Operator> rows = {
                "BatchNormNoUpdate",
    .saved = {{"input", batch_norm}, scale_and_bias}, .weight = 1, .statistics = "result1 result2",
    .layer_arguments = "eps"},
-  {.autograd = "CudnnBatchNorm", .saved = {{"input", batch_norm}, scale_and_bias}, .weight = 1,
+  {.autograd = "CudnnBatchNorm", .cudnn = "CUDNN_BATCHNORM_SPATIAL CUDNN_BATCHNORM_SPATIAL_PERSISTENT",
+   .saved = {{"input x", batch_norm}, scale_and_bias}, .weight = 1,
    .statistics = "result1 result2", .layer_arguments = "epsilon"},
   {.autograd = "NativeLayerNorm", .saved = {{"input", layer_norm}, scale_and_bias}, .weight = 1,
    .statistics = "result1 result2"},
@@ -68,7 +69,9 @@ const std::initializer_list<Operator> rows = {
   {.autograd = "LogSoftmax", .saved = {keep_all_exact}},
 
   // Activations.
-  {.autograd = "Relu", .fx = "relu threshold_backward", .saved = {{"self result", interval}}, .traits = kink},
+  // cuDNN is also given x, and how it tests x is not known. So x stays exact, unless y has replaced it.
+  {.autograd = "Relu", .fx = "relu threshold_backward", .cudnn = "CUDNN_ACTIVATION_RELU",
+   .saved = {{"self result y", interval}}, .traits = kink},
   {.autograd = "LeakyRelu", .saved = {{"self result", interval}}, .traits = kink},
   {.autograd = "Hardtanh", .saved = {{"self result", interval}}, .traits = kink | copies_input_in_place,
    .settings = "min_val max_val"},
@@ -77,10 +80,10 @@ const std::initializer_list<Operator> rows = {
   {.autograd = "Mish", .saved = {{"self", smooth}}, .traits = copies_input_in_place},
   {.autograd = "Softplus", .saved = {{"self", smooth}}, .traits = positive},
   {.autograd = "Glu", .saved = {{"self", smooth}}},
-  {.autograd = "Sigmoid", .fx = "sigmoid", .saved = {{"result", smooth}}, .traits = flat | positive,
-   .operand = smooth},
-  {.autograd = "Tanh", .fx = "tanh", .saved = {{"result", smooth}}, .traits = flat | delicate_after_product,
-   .operand = smooth},
+  {.autograd = "Sigmoid", .fx = "sigmoid", .cudnn = "CUDNN_ACTIVATION_SIGMOID",
+   .saved = {{"result x y", smooth}}, .traits = flat | positive, .operand = smooth},
+  {.autograd = "Tanh", .fx = "tanh", .cudnn = "CUDNN_ACTIVATION_TANH",
+   .saved = {{"result x y", smooth}}, .traits = flat | delicate_after_product, .operand = smooth},
   {.autograd = "Elu", .saved = {measure_all}, .traits = continuous},
   {.autograd = "Celu", .saved = {measure_all}},
   {.autograd = "Hardswish", .saved = {measure_all}},
@@ -163,8 +166,11 @@ const std::initializer_list<Operator> rows = {
    .fx = "adaptive_max_pool2d_backward adaptive_max_pool3d_backward", .saved = {{"self", shape}}, .traits = kink},
   {.fx = "fractional_max_pool2d_backward fractional_max_pool3d_backward", .saved = {{"self", shape}}},
   // With no indices, backward finds each maximum again.
-  {.autograd = "MaxPool2D", .saved = {keep_all_exact}, .traits = kink},
-  {.autograd = "AvgPool2D AvgPool3D", .fx = "avg_pool2d_backward avg_pool3d_backward", .saved = {{"self", shape}}},
+  {.autograd = "MaxPool2D", .cudnn = "CUDNN_POOLING_MAX CUDNN_POOLING_MAX_DETERMINISTIC",
+   .saved = {keep_all_exact}, .traits = kink},
+  {.autograd = "AvgPool2D AvgPool3D", .fx = "avg_pool2d_backward avg_pool3d_backward",
+   .cudnn = "CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING",
+   .saved = {{"self x y", shape}}},
   {.autograd = "AdaptiveAvgPool2D AdaptiveAvgPool3D",
    .fx = "_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward", .saved = {{"self", shape}}},
   {.autograd = "ReflectionPad1D ReflectionPad2D ReflectionPad3D", .saved = {{"self", shape}}},
@@ -198,6 +204,10 @@ const std::initializer_list<Operator> rows = {
   {.autograd = "Gather", .saved = {{"self", shape}}, .traits = value_by_value},
   // It stands for an in-place operator on a view, and holds that operator's node.
   {.autograd = "CopySlices", .traits = writes_saved | runs_once},
+
+  // The other modes of cuDNN's layers, whose noise no formula gives. Among them is a batch norm with a fused
+  // activation, which works that activation's input out again from its own. The first row that fits counts.
+  {.cudnn = "CUDNN_*", .saved = {keep_all_exact}},
 };
 // clang-format on
 

@@ -9,6 +9,8 @@ using namespace comet::tap::nvidia;
 
 #define SAME(name, value, source) static_assert(name == static_cast<int>(source), #name);
 LIBCOMET_NVIDIA_CONSTANTS(SAME)
+#define SAME_MODE(parameter, value, name) static_assert(value == static_cast<int>(name), #name);
+LIBCOMET_CUDNN_MODES(SAME_MODE)
 
 static_assert(sizeof(CUDA_MEMCPY3D_PEER) == copy_3d_size);
 static_assert(sizeof(AllocationProperties) == sizeof(CUmemAllocationProp));

@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <string_view>
+#include <utility>
 
 #include "examples/cudnn/handles.hpp"
 
@@ -33,14 +34,27 @@ void use_descriptors() {
   cudnnBatchNormalizationBackward(nullptr, CUDNN_BATCHNORM_SPATIAL, &one, &zero, &one, &one, x.get(), &at[0],
                                   x.get(), &at[1], half.get(), &at[2], Shape{1, 3, 1, 1}.descriptor().get(),
                                   nullptr, nullptr, nullptr, 1e-5, nullptr, nullptr);
-  for (const auto mode : {CUDNN_ACTIVATION_RELU, CUDNN_ACTIVATION_TANH, CUDNN_ACTIVATION_CLIPPED_RELU}) {
+  for (const auto& [mode, fused] : {std::pair(CUDNN_BATCHNORM_PER_ACTIVATION, CUDNN_BATCHNORM_OPS_BN),
+                                    std::pair(CUDNN_BATCHNORM_SPATIAL_PERSISTENT, CUDNN_BATCHNORM_OPS_BN),
+                                    std::pair(CUDNN_BATCHNORM_SPATIAL, CUDNN_BATCHNORM_OPS_BN_ACTIVATION)}) {
+    cudnnBatchNormalizationBackwardEx(nullptr, mode, fused, &one, &zero, &one, &zero, x.get(), &at[0],
+                                      nullptr, nullptr, nullptr, &at[1], nullptr, nullptr, nullptr, &at[2],
+                                      nullptr, nullptr, nullptr, nullptr, nullptr, 1e-5, nullptr, nullptr,
+                                      nullptr, nullptr, 0, nullptr, 0);
+  }
+  for (const auto mode : {CUDNN_ACTIVATION_RELU, CUDNN_ACTIVATION_SIGMOID, CUDNN_ACTIVATION_TANH,
+                          CUDNN_ACTIVATION_CLIPPED_RELU, CUDNN_ACTIVATION_ELU}) {
     check(cudnnSetActivationDescriptor(activation.get(), mode, CUDNN_PROPAGATE_NAN, 6));
-    cudnnActivationBackward(nullptr, activation.get(), &one, x.get(), &at[0], nullptr, &at[1], x.get(),
-                            &at[2], &zero, nullptr, &at[3]);
+    const auto backward = [&](const float* input) {
+      cudnnActivationBackward(nullptr, activation.get(), &one, x.get(), &at[0], nullptr, &at[1], x.get(),
+                              input, &zero, nullptr, &at[3]);
+    };
+    backward(&at[2]);
+    if (mode == CUDNN_ACTIVATION_RELU) backward(&at[0]);
   }
   for (const auto mode : {CUDNN_POOLING_MAX, CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING}) {
     check(cudnnSetPooling2dDescriptor(pooling.get(), mode, CUDNN_PROPAGATE_NAN, 2, 2, 0, 0, 2, 2));
-    cudnnPoolingBackward(nullptr, pooling.get(), &one, nullptr, &at[0], nullptr, &at[1], x.get(), &at[2],
+    cudnnPoolingBackward(nullptr, pooling.get(), &one, x.get(), &at[0], nullptr, &at[1], x.get(), &at[2],
                          &zero, nullptr, &at[3]);
   }
 }

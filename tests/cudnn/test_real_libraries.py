@@ -10,41 +10,44 @@ import pytest
 from cudnn_support import BUILD, ROOT, SIMULATED, run
 
 RECORDING = str(BUILD / "tests/cudnn/recording")
-HOOKS = re.findall(
-    r'\((?:X, |\w+, )(\w+), (\w*), \d+, \w+, "(.+)"\)', (ROOT / "interposer/cuda/hooks/hooks.hpp").read_text()
-)
-# What a parameter's declaration must hold, for each letter of a signature.
+# What a parameter's declaration must hold, for each meaning that a signature can give it.
 POINTER = r"void ?\*|float ?\*|CUdeviceptr"
+SOURCE = rf"const ({POINTER})|CUdeviceptr src"
 DECLARED = {
-    **dict.fromkeys("rwqotP", POINTER),
-    **dict.fromkeys("124", "size_t"),
-    "s": "CUstream",
-    "h": "cudnnHandle_t",
-    "H": "cublasHandle_t",
-    "S": "MEMCPY2D",
-    "T": "MEMCPY3D",
-    "d": "cudnnTensorDescriptor_t",
-    "F": "cudnnFilterDescriptor_t",
-    "b": r"\*beta(DataDiff)?$",
-    "B": "betaParamDiff",
-    "A": "ActivationDescriptor",
-    "L": "PoolingDescriptor",
-    "M": "BatchNormMode",
-    "O": "BatchNormOps",
-    **dict.fromkeys("xcni", r"\*x(Data)?$"),
-    "y": r"\*y(Data)?$",
-    "a": r"\*y$",
-    "p": r"\*[xy]$",
-    "g": r"\*dy(Data)?$",
-    "e": r"\*dx(Data)?$",
-    "k": r"\*(w|bnScale(Data)?)$",
-    "f": r"\*(dw|dBnScale\w+)$",
-    "v": "savedInvVariance",
-    "-": "",
+    "double_value": r"^double \w+$",
+    "stream": "^CUstream ",
+    "handle": "cudnnHandle_t|cublasHandle_t",
+    "kernel": "CUfunction",
+    "kernel_parameters": "kernelParams$",
+    "kernel_extra": "extra$",
+    "launch_configuration": "CUlaunchConfig",
+    **dict.fromkeys(("read", "uploaded"), SOURCE),
+    **dict.fromkeys(("read_and_written", "overwritten", "queried", "kept_elsewhere"), POINTER),
+    **dict.fromkeys(("count_of_bytes", "count_of_16_bits", "count_of_32_bits"), "size_t"),
+    "copy_2d": "MEMCPY2D",
+    "copy_3d": "MEMCPY3D",
+    "tensor_descriptor": "cudnnTensorDescriptor_t",
+    "filter_descriptor": "cudnnFilterDescriptor_t",
+    "beta": r"\*beta(DataDiff)?$",
+    "weight_beta": "betaParamDiff",
+    "activation_descriptor": "ActivationDescriptor",
+    "pooling_descriptor": "PoolingDescriptor",
+    "batch_norm_mode": "BatchNormMode",
+    "batch_norm_fusion": "BatchNormOps",
+    "input": r"\*x(Data)?$",
+    "output": r"\*y(Data)?$",
+    "weights": r"\*(w|bnScale(Data)?)$",
+    "input_gradient": r"\*dx(Data)?$",
+    "output_gradient": r"\*dy(Data)?$",
+    "weight_gradient": r"\*(dw|dBnScale\w+)$",
+    "inverse_deviation": "savedInvVariance",
 }
+# Every parameter of these kinds must be marked, or the call would be misread.
+ALWAYS_MARKED = ("double_value", "stream")
 
 
-def test_every_signature_agrees_with_the_headers():
+def declarations():
+    """The parameters of each function in NVIDIA's headers."""
     cuda, cudnn = (
         Path(os.environ.get(f"LIBCOMET_{name}_INCLUDE", "/usr/local/cuda/include"))
         for name in ("CUDA", "CUDNN")
@@ -55,20 +58,33 @@ def test_every_signature_agrees_with_the_headers():
         *(cudnn / f"cudnn_{part}.h" for part in ("graph", "ops", "cnn")),
     ]
     text = re.sub(r"(?s)/\*.*?\*/|//[^\n]*", "", "".join(file.read_text(errors="replace") for file in files))
-    declarations = {}
+    found = {}
     for name, parameters in re.findall(r"(?:CUDAAPI|WINAPI)\s+(\w+)\s*\(([^()]*)\);", text):
-        declarations.setdefault(name, [each.strip() for each in parameters.split(",")])
-    assert len(HOOKS) > 70
-    for name, suffix, signature in HOOKS:
-        if name == "cuGetProcAddress":
-            continue
-        found = declarations.get(name + suffix if name.startswith("cublas") else name)
-        words = [each for each in found if not re.fullmatch(r"double \w+", each)]
-        assert len(words) == len(signature), name
-        for letter, parameter in zip(signature, words):
-            assert re.search(DECLARED[letter], parameter), (name, letter, parameter)
-            assert letter == "s" or not parameter.startswith("CUstream "), name
-            assert letter not in "rt" or "const" in parameter or "src" in parameter, (name, parameter)
+        found.setdefault(name, [each.strip() for each in parameters.split(",")])
+    return found
+
+
+def signatures():
+    """The name and the meaning of each parameter, by function."""
+    table = (ROOT / "interposer/cuda/calls/signatures.cpp").read_text()
+    rows = re.findall(r'(?s)\{"(\w+)",\s+\{(\{.*?\})\}\},', table)
+    assert len(rows) == table.count('\n  {"') > 70
+    return {function: re.findall(r'\{"(\w+)"(?:, (\w+))?\}', row) for function, row in rows}
+
+
+def test_every_signature_agrees_with_the_headers():
+    declared = declarations()
+    for function, parameters in signatures().items():
+        # cuda.h turns a name into its latest form by a macro; cuBLAS declares that form itself.
+        real = declared.get(function) or declared[f"{function}_v2"]
+        assert [name for name, _ in parameters] == [re.search(r"\w+$", each)[0] for each in real], function
+        for (_, meaning), declaration in zip(parameters, real):
+            assert not meaning or re.search(DECLARED[meaning], declaration), (function, declaration)
+            for needed in ALWAYS_MARKED:
+                assert meaning == needed or not re.search(DECLARED[needed], declaration), (
+                    function,
+                    declaration,
+                )
 
 
 @pytest.mark.parametrize("linked", ["shared", "static"])
@@ -94,14 +110,20 @@ def test_real_descriptors_are_read_correctly():
     x, half = "2x3x8x8 in 1536 bytes", "2x5x6x6 in 720 bytes"
     assert re.findall(r"debug: (.*)", tapped.log) == [
         f"Convolution forward, x {x}, y {half} overwritten",
-        f"Convolution backward, c {x} as convolution, g 2x3x8x8 in 0 bytes, f 5x3x3x3 in 540 bytes added to",
-        f"BatchNorm backward, n {x} as batch_norm, g {x}, e {half} overwritten, "
-        "f 1x3x1x1 in 12 bytes added to",
-        f"Activation backward, a {x} as interval, i {x}",
-        f"Activation backward, a {x} as smooth, i {x} as smooth",
-        f"Activation backward, a {x}, i {x}",
-        f"Pooling backward, p {x}",
-        f"Pooling backward, p {x} as shape",
+        f"Convolution backward, x {x} as convolution, dy 2x3x8x8 in 0 bytes, dw 5x3x3x3 in 540 bytes added to",
+        f"BatchNorm backward, x {x} as batch_norm, dy {x}, dx {half} overwritten, "
+        "dw 1x3x1x1 in 12 bytes added to",
+        f"BatchNorm backward, x {x} as delicate",  # For each activation.
+        f"BatchNorm backward, x {x} as batch_norm",  # Persistent.
+        f"BatchNorm backward, x {x} as delicate",  # With a fused activation.
+        f"Activation backward, y {x} as interval, x {x} as delicate",
+        f"Activation backward, y {x} as interval, x {x} as interval",  # In place.
+        f"Activation backward, y {x} as smooth, x {x} as smooth",
+        f"Activation backward, y {x} as smooth, x {x} as smooth",
+        f"Activation backward, y {x} as delicate, x {x} as delicate",
+        f"Activation backward, y {x} as delicate, x {x} as delicate",
+        f"Pooling backward, y {x} as delicate, x {x} as delicate",
+        f"Pooling backward, y {x} as shape, x {x} as shape",
     ]
 
 
@@ -111,9 +133,9 @@ def test_real_backend_descriptors_are_read_correctly():
     assert tapped.numbers("status") == run(*command, libraries=RECORDING).numbers("status")
     x, w, y = "2x3x8x8 in 768 bytes", "5x3x3x3 in 270 bytes", "2x5x8x8 in 1280 bytes"
     assert re.findall(r"debug: (.*)", tapped.log) == [
-        f"Convolution forward, x {x}, k {w}, y {y} overwritten",
-        f"Convolution backward, k {w}, g {y}, e {x}",
-        f"Convolution backward, c {x} as convolution, g {y}, f {w} added to",
+        f"Convolution forward, x {x}, w {w}, y {y} overwritten",
+        f"Convolution backward, w {w}, dy {y}, dx {x}",
+        f"Convolution backward, x {x} as convolution, dy {y}, dw {w} added to",
     ]
 
 

@@ -10,20 +10,32 @@ namespace {
 using namespace nvidia;
 using Numbers = std::vector<std::int64_t>;
 
-struct Form {
-  Kind kind;
-  int beta;
-  std::array<std::pair<int, char>, 3> tensors;
+struct TensorAttribute {
+  int attribute;
+  Meaning meaning;
 };
 
-constexpr std::array<Form, 3> convolutions{{
-    {Kind::forward, forward_beta, {{{forward_x, 'x'}, {forward_w, 'k'}, {forward_y, 'y'}}}},
-    {Kind::backward, data_beta, {{{data_w, 'k'}, {data_dy, 'g'}, {data_dx, 'e'}}}},
-    {Kind::backward, filter_beta, {{{filter_x, 'c'}, {filter_dy, 'g'}, {filter_dw, 'f'}}}},
+/// The attributes of a convolution's descriptor, in one of its three directions.
+struct ConvolutionAttributes {
+  Kind kind;
+  int beta;
+  std::array<TensorAttribute, 3> tensors;  ///< The result comes last.
+};
+
+// clang-format off
+constexpr std::array<ConvolutionAttributes, 3> convolutions{{
+    {Kind::forward, forward_beta,
+     {{{forward_x, Meaning::input}, {forward_w, Meaning::weights}, {forward_y, Meaning::output}}}},
+    {Kind::backward, data_beta,
+     {{{data_w, Meaning::weights}, {data_dy, Meaning::output_gradient}, {data_dx, Meaning::input_gradient}}}},
+    {Kind::backward, filter_beta,
+     {{{filter_x, Meaning::input}, {filter_dy, Meaning::output_gradient},
+       {filter_dw, Meaning::weight_gradient}}}},
 }};
+// clang-format on
 
 /// Of a real number, only whether it is zero is kept.
-std::int64_t number_at(int type, const void* values, std::size_t index) {
+std::int64_t number_at(int type, const void* values, std::int64_t index) {
   switch (type) {
     case type_data_type:
       return static_cast<const int*>(values)[index];
@@ -68,6 +80,19 @@ struct Backend::Node {
     }
     return nullptr;
   }
+  /// Of a tensor's descriptor.
+  [[nodiscard]] Tensor tensor() const {
+    return {static_cast<int>(one(tensor_type, -1)), all(tensor_shape), all(tensor_strides)};
+  }
+  /// Of a variant pack: where the tensor with this descriptor lies.
+  [[nodiscard]] std::optional<Address> address_of(const Node& descriptor) const {
+    const Numbers ids = all(pack_ids);
+    const Numbers pointers = all(pack_pointers);
+    const auto index =
+        static_cast<std::size_t>(std::ranges::find(ids, descriptor.one(tensor_id, -1)) - ids.begin());
+    if (index >= ids.size() || index >= pointers.size()) return std::nullopt;
+    return static_cast<Address>(pointers[index]);
+  }
 };
 
 std::shared_ptr<Backend::Node> Backend::find(const void* descriptor) const {
@@ -76,68 +101,88 @@ std::shared_ptr<Backend::Node> Backend::find(const void* descriptor) const {
 }
 
 void Backend::note(const Call& call) {
-  const Kind kind = call.hook().kind;
-  if (kind == Kind::create) nodes_[*call.get<void**>(1)] = std::make_shared<Node>();
-  if (kind == Kind::destroy) nodes_.erase(call.get<void*>(0));
-  const auto node = kind == Kind::set || kind == Kind::get ? find(call.get<void*>(0)) : nullptr;
-  const auto* values = call.get<void* const*>(kind == Kind::set ? 4 : 5);
-  if (!node || values == nullptr) return;
-  const int attribute = call.get<int>(1);
-  const int type = call.get<int>(2);
-  const auto count = static_cast<std::size_t>(std::max<std::int64_t>(call.get<std::int64_t>(3), 0));
-  if (kind == Kind::get) {
-    // Heuristics fill the program's descriptors, which from then on stand for the same graph.
-    if (attribute != heuristic_results && attribute != configuration_engine) return;
-    for (std::size_t index = 0; index < count; ++index) {
-      if (const auto filled = find(values[index])) filled->children[engine_graph] = {node->graph()};
-    }
-  } else if (type == type_descriptor) {
-    auto& children = node->children[attribute] = {};
-    for (std::size_t index = 0; index < count; ++index) children.push_back(find(values[index]));
-  } else {
-    Numbers& numbers = node->numbers[attribute] = {};
-    for (std::size_t index = 0; index < count; ++index) numbers.push_back(number_at(type, values, index));
+  switch (call.hook().kind) {
+    case Kind::create:
+      nodes_[*call.get<void**>(1)] = std::make_shared<Node>();
+      return;
+    case Kind::destroy:
+      nodes_.erase(call.get<void*>(0));
+      return;
+    case Kind::set:
+      return note_set(call);
+    default:
+      return note_get(call);
   }
 }
 
+void Backend::note_set(const Call& call) {
+  const auto node = find(call.get<void*>(0));
+  const int attribute = call.get<int>(1);
+  const int type = call.get<int>(2);
+  const auto count = call.get<std::int64_t>(3);
+  const auto* values = call.get<void* const*>(4);
+  if (!node || values == nullptr) return;
+  if (type == type_descriptor) {
+    auto& children = node->children[attribute] = {};
+    for (std::int64_t index = 0; index < count; ++index) children.push_back(find(values[index]));
+  } else {
+    Numbers& numbers = node->numbers[attribute] = {};
+    for (std::int64_t index = 0; index < count; ++index) numbers.push_back(number_at(type, values, index));
+  }
+}
+
+/// Heuristics fill the program's descriptors, which from then on stand for the same graph.
+void Backend::note_get(const Call& call) {
+  const auto node = find(call.get<void*>(0));
+  const int attribute = call.get<int>(1);
+  const auto requested = call.get<std::int64_t>(3);
+  const auto* values = call.get<void* const*>(5);
+  if (!node || values == nullptr || (attribute != heuristic_results && attribute != configuration_engine))
+    return;
+  for (std::int64_t index = 0; index < requested; ++index) {
+    if (const auto filled = find(values[index])) filled->children[engine_graph] = {node->graph()};
+  }
+}
+
+std::optional<Operation> Backend::describe_convolution(const Node& only, const Node& pack) {
+  // Any further attribute of a pack overrides shapes.
+  const bool is_plain = pack.numbers.size() == 2 + pack.numbers.count(pack_workspace);
+  if (!is_plain || pack.all(pack_ids).size() != 3 || pack.all(pack_pointers).size() != 3) return std::nullopt;
+  const auto* form = std::ranges::find_if(
+      convolutions, [&](const auto& each) { return only.child(each.tensors.front().attribute) != nullptr; });
+  if (form == convolutions.end()) return std::nullopt;
+
+  Operation operation{
+      .name = "Convolution", .kind = form->kind, .op = &find_operator(Vocabulary::cudnn, convolution_name)};
+  for (const auto& [attribute, meaning] : form->tensors) {
+    const auto descriptor = only.child(attribute);
+    const auto address = descriptor ? pack.address_of(*descriptor) : std::nullopt;
+    if (!address || descriptor->one(tensor_vector_count, 1) != 1) return std::nullopt;
+    const Tensor tensor = descriptor->tensor();
+    operation.operands.push_back({*address, Access::read, meaning, tensor.size, tensor});
+  }
+  Operand& result = operation.operands.back();
+  result.access =
+      result.tensor.size > 0 && only.one(form->beta, 1) == 0 ? Access::overwrite : Access::unknown;
+  result.accumulates = result.meaning == Meaning::weight_gradient && result.access == Access::unknown;
+  return operation;
+}
+
 Operation Backend::describe(const Call& call) const {
-  Operation unknown{"Graph", Kind::touch, stream_of_handle(call)};
   const auto plan = find(call.get<void*>(1));
   const auto pack = find(call.get<void*>(2));
-  if (!pack) return unknown;
-  const Numbers ids = pack->all(pack_ids);
-  const Numbers pointers = pack->all(pack_pointers);
-  unknown.operands.push_back({static_cast<Address>(pack->one(pack_workspace, 0))});
-  Operation known = unknown;
-  for (const std::int64_t pointer : pointers) unknown.operands.push_back({static_cast<Address>(pointer)});
-
   const auto graph = plan ? plan->graph() : nullptr;
   const auto only = graph ? graph->child(graph_operations) : nullptr;
-  // Any further attribute of a pack overrides shapes.
-  const bool is_plain = pack->numbers.size() == 2 + pack->numbers.count(pack_workspace);
-  if (!only || !is_plain || ids.size() != 3 || pointers.size() != 3) return unknown;
-  for (const Form& form : convolutions) {
-    if (!only->child(form.tensors[0].first)) continue;
-    known.name = "Convolution";
-    known.kind = form.kind;
-    for (const auto& [attribute, letter] : form.tensors) {
-      const auto node = only->child(attribute);
-      const auto id = node ? std::find(ids.begin(), ids.end(), node->one(tensor_id, -1)) : ids.end();
-      if (id == ids.end() || node->one(tensor_vector_count, 1) != 1) return unknown;
-      const Tensor tensor(static_cast<int>(node->one(tensor_type, -1)), node->all(tensor_shape),
-                          node->all(tensor_strides));
-      Access access = Access::read;
-      if (letter == form.tensors.back().second) {
-        access = tensor.size > 0 && only->one(form.beta, 1) == 0 ? Access::overwrite : Access::unknown;
-      }
-      known.operands.push_back({static_cast<Address>(pointers[static_cast<std::size_t>(id - ids.begin())]),
-                                access, letter, tensor.size,
-                                letter == 'c' ? Role::convolution : Role::delicate, tensor,
-                                letter == 'f' && access == Access::unknown});
-    }
-    return known;
-  }
-  return unknown;
+  const auto convolution = only && pack ? describe_convolution(*only, *pack) : std::nullopt;
+  Operation operation = convolution.value_or(Operation{"Graph", Kind::touch});
+  operation.stream = call.stream();
+  if (!pack) return operation;
+  operation.operands.insert(operation.operands.begin(),
+                            Operand{static_cast<Address>(pack->one(pack_workspace, 0))});
+  if (convolution) return operation;
+  for (const std::int64_t pointer : pack->all(pack_pointers))
+    operation.operands.push_back({static_cast<Address>(pointer)});
+  return operation;
 }
 
 }  // namespace comet::tap

@@ -3,7 +3,9 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 
+#include "interposer/cuda/calls/call.hpp"
 #include "interposer/cuda/calls/operation.hpp"
 
 namespace comet::tap {
@@ -19,6 +21,10 @@ class Backend {
  private:
   struct Node;
   [[nodiscard]] std::shared_ptr<Node> find(const void* descriptor) const;
+  void note_set(const Call& call);
+  void note_get(const Call& call);
+  /// Of a graph's only operation, and the variant pack that it runs with. The workspace is left out.
+  [[nodiscard]] static std::optional<Operation> describe_convolution(const Node& only, const Node& pack);
 
   std::map<const void*, std::shared_ptr<Node>> nodes_;
 };

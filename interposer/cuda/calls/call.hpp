@@ -1,54 +1,69 @@
 // A hooked call's arguments, and the way on to the real function.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
-#include <cstring>
+#include <span>
 #include <type_traits>
-#include <utility>
 
+#include "interposer/cuda/calls/signatures.hpp"
 #include "interposer/cuda/hooks/hooks.hpp"
+#include "runtime/cuda/driver.hpp"
 
 namespace comet::tap {
 
 class Call {
  public:
-  Call(const Hook& hook, void* real, const Frame& frame) : hook_(hook), real_(real), frame_(frame) {
-    const auto* on_stack = reinterpret_cast<const std::uint64_t*>(&frame + 1);
-    for (std::size_t index = 0; hook.signature[index] != 0; ++index) {
-      words_[index] = index < frame.words.size() ? frame.words[index] : on_stack[index - frame.words.size()];
-    }
-  }
+  /// Of `hooks[index]`.
+  Call(std::size_t index, void* real, const Frame& frame);
 
   [[nodiscard]] const Hook& hook() const { return hook_; }
-  /// The real function.
-  [[nodiscard]] void* real() const { return real_; }
+  [[nodiscard]] std::span<const Parameter> parameters() const { return parameters_; }
+  [[nodiscard]] bool has(Meaning meaning) const { return index_of(meaning) < parameters_.size(); }
 
-  /// Doubles are not counted.
+  /// The argument for one of `parameters`. That for a double reads as 0.
   template <class T = std::uint64_t>
   [[nodiscard]] T get(std::size_t index) const {
     if constexpr (std::is_pointer_v<T>) {
-      return reinterpret_cast<T>(words_[index]);
+      return reinterpret_cast<T>(arguments_[index]);
     } else {
-      return static_cast<T>(words_[index]);
+      return static_cast<T>(arguments_[index]);
     }
   }
 
-  /// On x86-64 a function ignores arguments beyond its own, so one type serves every hook.
-  [[nodiscard]] int pass_on() const { return pass_on(std::make_index_sequence<most_words>()); }
-
- private:
-  static constexpr std::size_t most_words = 30;
-
-  template <std::size_t... Index>
-  int pass_on(std::index_sequence<Index...> /*indices*/) const {
-    using Function = int (*)(double, double, decltype(Index)...);
-    return reinterpret_cast<Function>(real_)(frame_.doubles[0], frame_.doubles[1], words_[Index]...);
+  /// The first argument with that meaning; 0 if there is none.
+  template <class T = std::uint64_t>
+  [[nodiscard]] T get(Meaning meaning) const {
+    return has(meaning) ? get<T>(index_of(meaning)) : T{};
   }
 
+  /// The stream that the call names or implies, or that its handle holds.
+  [[nodiscard]] CUstream_st* stream() const;
+
+  /// Another function of the library that the call goes to. Throws if it has none.
+  template <class Function>
+  [[nodiscard]] Function* sibling(const char* symbol) const {
+    return reinterpret_cast<Function*>(find_sibling(symbol));
+  }
+
+  /// Calls the real function, and returns its status.
+  [[nodiscard]] int pass_on() const;
+
+ private:
+  [[nodiscard]] std::size_t index_of(Meaning meaning) const {
+    return static_cast<std::size_t>(std::ranges::find(parameters_, meaning, &Parameter::meaning) -
+                                    parameters_.begin());
+  }
+  [[nodiscard]] void* find_sibling(const char* symbol) const;
+  [[nodiscard]] CUstream_st* stream_of_handle() const;
+
   const Hook& hook_;
+  std::span<const Parameter> parameters_;
   void* real_;
   const Frame& frame_;
-  std::array<std::uint64_t, most_words> words_{};
+  std::array<std::uint64_t, most_parameters> arguments_{};
+  std::array<std::uint64_t, most_parameters> words_{};  ///< The same without the doubles, as they are passed.
 };
 
 }  // namespace comet::tap

@@ -3,32 +3,22 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "interposer/cuda/calls/call.hpp"
-#include "policy/place.hpp"
+#include "interposer/cuda/calls/signatures.hpp"
+#include "interposer/cuda/calls/tensor.hpp"
+#include "interposer/cuda/hooks/hooks.hpp"
+#include "policy/operators/operator.hpp"
 #include "runtime/cuda/driver.hpp"
 
 namespace comet::tap {
 
 using cuda::Address;
 
-/// As cuDNN describes it.
-struct Tensor {
-  DType type = DType::bits8;
-  std::vector<std::int64_t> shape, strides;
-  std::size_t size = 0;  ///< 0 unless its values are floats with no gaps between them.
-
-  Tensor() = default;
-  Tensor(int cudnn_type, std::span<const std::int64_t> extents, std::span<const std::int64_t> steps);
-  /// Of one sample and channel.
-  [[nodiscard]] std::uint64_t positions() const;
-  /// Such as "8x3x28x28".
-  [[nodiscard]] std::string shape_text() const;
-  [[nodiscard]] const char* type_name() const;
-};
+/// In the table of operators. The other layers go by the names of their modes.
+inline constexpr std::string_view convolution_name = "cudnnConvolution";
 
 enum class Access : std::uint8_t {
   query,      ///< It must be mapped, but its values are not used.
@@ -41,38 +31,39 @@ enum class Access : std::uint8_t {
 struct Operand {
   Address address = 0;
   Access access = Access::unknown;
-  char letter = 'w';  ///< As in the hook's signature.
+  Meaning meaning = Meaning::none;
   std::size_t extent = 0;
-  Role role = Role::opaque;
-  Tensor tensor;
+  Tensor tensor;             ///< Empty unless a descriptor describes it.
   bool accumulates = false;  ///< A weight gradient is added to what the buffer holds.
+
+  /// Whether it is a layer's input or output.
+  [[nodiscard]] bool is_activation() const { return meaning == Meaning::input || meaning == Meaning::output; }
 };
 
 struct Operation {
   const char* name = "";  ///< As rules and the report know it.
   Kind kind = Kind::touch;
   CUstream_st* stream = nullptr;
+  const Operator* op = &unlisted_operator();  ///< A layer's row in the table of operators.
   /// Any word that might be an address is one.
   std::vector<Operand> operands;
 
-  [[nodiscard]] const Operand* find(char letter) const;
+  [[nodiscard]] const Operand* find(Meaning meaning) const;
   [[nodiscard]] bool is_layer() const { return kind == Kind::forward || kind == Kind::backward; }
+
+  /// The field of `op` whose values an operand holds. After a layer that ran in place, the input's buffer
+  /// holds the output.
+  [[nodiscard]] std::string_view field_of(const Operand& operand) const;
+  /// What the table says of an operand of a backward call.
+  [[nodiscard]] Role role_of(const Operand& operand) const { return op->role_of(field_of(operand)); }
+  /// The `field` of rules and the report.
+  [[nodiscard]] const char* public_name_of(const Operand& operand) const;
 };
+
+/// cuDNN's own name for one of a layer's tensors, such as "dy"; empty for any other meaning.
+std::string_view cudnn_name_of(Meaning meaning);
 
 /// One line, for the log.
 std::string to_text(const Operation& operation);
-
-/// The stream that a driver call names or implies.
-CUstream_st* stream_of(const Call& call);
-/// A function of the library that the call goes to. Throws if it has none.
-void* function_beside(const Call& call, const char* symbol);
-/// The stream of the cuDNN or cuBLAS handle that is the call's first argument.
-CUstream_st* stream_of_handle(const Call& call);
-
-/// Of a launch: the kernel's name, which is empty if the driver does not tell it.
-const char* kernel_of(const Call& call);
-
-/// Of a launch, or of a call that its signature describes. Throws if the operands cannot be told.
-Operation describe(const Call& call);
 
 }  // namespace comet::tap

@@ -228,7 +228,8 @@ constinit Switchboard comet_switchboard{.bind = bind, .find = find, .look_up = l
 
 /// Returns where to jump, or null if the frame holds the result.
 extern "C" [[gnu::used]] void* comet_enter(unsigned slot, Frame& frame) {
-  const Hook& hook = hooks[slot / routes];
+  const std::size_t index = slot / routes;
+  const Hook& hook = hooks[index];
   void* real = reals[slot];
   if (real == nullptr) reals[slot] = real = next_definition(hook);
   frame.result = not_initialised;
@@ -242,7 +243,8 @@ extern "C" [[gnu::used]] void* comet_enter(unsigned slot, Frame& frame) {
     if ((hook.kind == Kind::start || hook.kind == Kind::allocate) && loaded_library("libcudnn.so") != nullptr)
       start();
   }
-  return comet_switchboard.state == State::on && comet_switchboard.handle(hook, real, frame) ? nullptr : real;
+  return comet_switchboard.state == State::on && comet_switchboard.handle(index, real, frame) ? nullptr
+                                                                                              : real;
 }
 
 /// Returned in two registers: the answer, or else the function to jump to.

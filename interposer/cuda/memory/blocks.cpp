@@ -87,7 +87,7 @@ void Blocks::prepare_codec() {
 
 void Blocks::release(Block& block) {
   drop_copy(block);
-  block.span.reset();
+  block.activation.reset();
   const auto kept_alive = blocks_.extract(block.range.address);
   pages_.release(block.range);
 }
@@ -104,7 +104,7 @@ void Blocks::bring_back(Block& block, bool with_values) {
   } else if (block.copy == Copy::on_host) {
     pages_.upload(block.host_copy, block.range.address);
     // An activation's copy stays good until it is overwritten, and saves a second trip.
-    if (!block.span) {
+    if (!block.activation) {
       block.host_copy = std::vector<std::byte>();
       block.copy = Copy::none;
     }
@@ -123,8 +123,8 @@ void Blocks::drop_copy(Block& block) {
 
 void Blocks::save(Block& block, std::span<const Reader> readers) {
   drop_copy(block);
-  block.saved_for = block.span->key;
-  const Tensor& tensor = block.span->tensor;
+  block.saved_for = block.activation->lifetime.key;
+  const Tensor& tensor = block.activation->tensor;
   for (const Reader& reader : readers) {
     const TensorId known = block.readers.empty() ? 0 : block.readers.front().tensor;
     block.readers.push_back(
@@ -172,7 +172,7 @@ void Blocks::meet_budget() {
     });
     if (found == blocks_.end()) continue;
     const BlockPtr block = found->second;
-    const bool has_moved_on = !block->span || block->span->key != block->saved_for;
+    const bool has_moved_on = !block->activation || block->activation->lifetime.key != block->saved_for;
     if (block->busy > 0 || block->pinned || block->copy == Copy::on_host || has_moved_on) continue;
     bring_back(*block, true);
     block->copy = Copy::none;

@@ -7,9 +7,10 @@
 #include <optional>
 #include <vector>
 
-#include "interposer/cuda/calls/order.hpp"
+#include "interposer/cuda/calls/tensor.hpp"
 #include "interposer/cuda/memory/pages.hpp"
 #include "runtime/core.hpp"
+#include "runtime/graph/use_order.hpp"
 
 namespace comet::tap {
 
@@ -25,6 +26,13 @@ class Counted {
   unsigned& count_;
 };
 
+/// What a forward call left in a block.
+struct Activation {
+  Lifetime lifetime;
+  Tensor tensor;
+  const char* source = "";  ///< The name of that call.
+};
+
 /// No value is ever given up on a prediction: a copy stays until the program overwrites or frees the block.
 struct Block {
   enum class Copy : std::uint8_t { none, pending, stored, on_host };
@@ -33,17 +41,17 @@ struct Block {
   Copy copy = Copy::none;
   bool is_filled = true;          ///< Whether its pages hold its values.
   bool awaits_overwrite = false;  ///< A call has been given empty pages, and is about to fill them.
-  bool pinned = false;
-  bool was_described = false;
-  bool holds_upload = false;  ///< The program's data, which no later step computes afresh.
-  bool was_launched_on =
-      false;           ///< A kernel that cuDNN did not describe has had its address, and may have kept it.
-  Site saved_for = 0;  ///< The key of the span whose readers the record has.
-  unsigned busy = 0;   ///< Calls that are about to use it.
-  std::uint64_t last_call = 0;  ///< 0 if none has used it.
+  bool pinned = false;            ///< It may be used unseen, so it keeps its pages for good.
+  bool was_described = false;     ///< A call of cuDNN has had it as a tensor.
+  bool holds_upload = false;      ///< The program's data, which no later step computes afresh.
+  /// A kernel that cuDNN did not describe has had its address, and may have kept it.
+  bool was_launched_on = false;
+  Site saved_for = 0;           ///< The key of the lifetime whose readers the record has.
+  unsigned busy = 0;            ///< Calls that are about to use it.
+  std::uint64_t last_call = 0;  ///< As Learning::now gave it; 0 if no call has used the block.
   std::vector<Handle> readers;  ///< Of its record in the runtime, if it has one.
   std::vector<std::byte> host_copy;
-  std::optional<Span> span;
+  std::optional<Activation> activation;
 };
 
 using BlockPtr = std::shared_ptr<Block>;

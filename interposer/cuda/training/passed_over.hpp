@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <string_view>
 #include <tuple>
 #include <vector>
 
@@ -24,7 +25,9 @@ class PassedOver {
  private:
   struct Seen {
     const char* op;
-    Operand operand;
+    const char* field;
+    Role role;
+    Tensor tensor;
     Reason reason;
   };
 
@@ -32,7 +35,7 @@ class PassedOver {
   Runtime& runtime_;
   Policy& policy_;
   std::map<Address, Seen> seen_;
-  std::map<std::tuple<const char*, char, Reason>, PlaceId> places_;
+  std::map<std::tuple<std::string_view, std::string_view, Reason>, PlaceId> places_;
   std::vector<Handle> records_;
 };
 

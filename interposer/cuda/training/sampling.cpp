@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "codec/format/dither.hpp"
 #include "codec/format/numbers.hpp"
@@ -12,18 +13,33 @@ namespace {
 // Of each weight gradient, so many values are compared with the next step's.
 constexpr std::size_t most_coordinates = 4096;
 
-/// The saved tensor whose values the call reads, if formulas know the call and cuDNN has described it.
-const Operand* input_of(const Operation& operation) {
-  const Operand* gradient = operation.find('g');
-  if (gradient == nullptr || gradient->tensor.size == 0) return nullptr;
-  for (const Operand& operand : operation.operands) {
-    const bool is_known = operand.letter == 'c' || operand.letter == 'n' ||
-                          (operand.letter == 'a' && operand.role == Role::smooth);
-    if (is_known && operand.tensor.size > 0) return &operand;
+/// Which of LayerNoise's formulas applies to a call.
+enum class Formula : std::uint8_t { convolution, batch_norm, smooth_activation };
+
+struct SampledInput {
+  Formula formula;
+  const Operand& operand;  ///< The saved tensor whose values the call reads.
+};
+
+/// Nothing unless a formula knows the call, and cuDNN has described its tensors.
+std::optional<SampledInput> input_of(const Operation& operation) {
+  const auto described = [&](Meaning meaning) {
+    const Operand* operand = operation.find(meaning);
+    return operand != nullptr && operand->tensor.size > 0 ? operand : nullptr;
+  };
+  if (described(Meaning::output_gradient) == nullptr) return std::nullopt;
+  if (const Operand* input = described(Meaning::input)) {
+    if (operation.role_of(*input) == Role::convolution) return {{Formula::convolution, *input}};
+    // Even one whose input stays exact has scales, which other layers' errors reach.
+    if (operation.find(Meaning::inverse_deviation) != nullptr) return {{Formula::batch_norm, *input}};
   }
-  return nullptr;
+  const Operand* output = described(Meaning::output);
+  if (output != nullptr && operation.role_of(*output) == Role::smooth)
+    return {{Formula::smooth_activation, *output}};
+  return std::nullopt;
 }
 
+/// How many consecutive values share a channel.
 std::uint64_t inner_of(const Tensor& tensor) {
   return static_cast<std::uint64_t>(std::max<std::int64_t>(tensor.strides[1], 1));
 }
@@ -79,17 +95,17 @@ std::vector<float> Sampling::download(Address address, const Tensor& tensor) con
   return values;
 }
 
-Sampling::Earlier Sampling::before(const Operation& operation) {
-  const Operand* input = input_of(operation);
-  if (input == nullptr) return {};
+Sampling::BeforeCall Sampling::before(const Operation& operation) {
+  const auto input = input_of(operation);
+  if (!input) return {};
   const Stopwatch clock;
   const Counted inside = blocks_.enter_runtime();
   blocks_.pages().follow(operation.stream);
-  Earlier earlier;
-  if (const Operand* own = operation.find('f'); own != nullptr && own->accumulates)
+  BeforeCall earlier;
+  if (const Operand* own = operation.find(Meaning::weight_gradient); own != nullptr && own->accumulates)
     earlier.weight_gradient = download(own->address, own->tensor);
-  const Operand& gradient = *operation.find('g');
-  if (pass_ == Pass::sample && input->letter == 'n') {
+  const Operand& gradient = *operation.find(Meaning::output_gradient);
+  if (pass_ == Pass::sample && input->formula == Formula::batch_norm) {
     earlier.by_channel = sampler_.measure_channels(
         values(gradient), static_cast<std::size_t>(gradient.tensor.shape[1]), inner_of(gradient.tensor));
     for (const Statistics& channel : earlier.by_channel) earlier.output_gradient += channel;
@@ -100,80 +116,92 @@ Sampling::Earlier Sampling::before(const Operation& operation) {
   return earlier;
 }
 
-void Sampling::after(const Operation& operation, Site site, const Earlier& earlier) {
-  const Operand* input = input_of(operation);
-  if (input == nullptr) return;
+void Sampling::after(const Operation& operation, Site site, const BeforeCall& earlier) {
+  const auto input = input_of(operation);
+  if (!input) return;
   const Stopwatch clock;
   const Counted inside = blocks_.enter_runtime();
   blocks_.pages().follow(operation.stream);
-  std::vector<float> gradient;
-  if (const Operand* own = operation.find('f'); own != nullptr && own->address != 0 && own->tensor.size > 0) {
-    gradient = download(own->address, own->tensor);
-    for (std::size_t index = 0; index < earlier.weight_gradient.size(); ++index)
-      gradient[index] -= earlier.weight_gradient[index];
-    if (sampler_.needs().noise) {
-      std::vector<float> coordinates = coordinates_of(gradient);
-      const auto bytes = std::as_writable_bytes(std::span(coordinates));
-      sampler_.add_gradients({{site, site, gradient.size(), coordinates.size()}},
-                             {bytes.data(), bytes.size()});
-    }
-  }
-  const Record* record = probed(*input);
-  const bool is_wanted = sampler_.needs().noise || (record != nullptr && input->letter != 'a');
-  if (auto layer =
-          pass_ == Pass::sample && is_wanted ? measure(operation, earlier, gradient) : std::nullopt) {
-    if (sampler_.needs().noise) {
-      add_noise(operation, site, *layer);
-    } else {
-      layer->place = record->choice.place;
-      sampler_.add_layer(std::move(*layer));
-    }
+  const bool needs_noise = sampler_.needs().noise;
+  const std::vector<float> gradient = weight_gradient_of(operation, earlier);
+  if (needs_noise && !gradient.empty()) add_weight_gradient(site, gradient);
+  const Record* record = probed(input->operand);
+  const bool is_wanted = needs_noise || (record != nullptr && input->formula != Formula::smooth_activation);
+  auto layer = pass_ == Pass::sample && is_wanted ? measure(operation, earlier, gradient) : std::nullopt;
+  if (layer && needs_noise) {
+    add_noise(operation, site, *layer);
+  } else if (layer) {
+    layer->place = record->choice.place;
+    sampler_.add_layer(std::move(*layer));
   }
   runtime_.ledger().add_sampling(clock.seconds());
 }
 
-std::optional<LayerSample> Sampling::measure(const Operation& operation, const Earlier& earlier,
+std::vector<float> Sampling::weight_gradient_of(const Operation& operation, const BeforeCall& earlier) const {
+  const Operand* own = operation.find(Meaning::weight_gradient);
+  if (own == nullptr || own->address == 0 || own->tensor.size == 0) return {};
+  std::vector<float> gradient = download(own->address, own->tensor);
+  for (std::size_t index = 0; index < earlier.weight_gradient.size(); ++index)
+    gradient[index] -= earlier.weight_gradient[index];
+  return gradient;
+}
+
+void Sampling::add_weight_gradient(Site site, std::span<const float> gradient) {
+  std::vector<float> coordinates = coordinates_of(gradient);
+  const auto bytes = std::as_writable_bytes(std::span(coordinates));
+  sampler_.add_gradients({{site, site, gradient.size(), coordinates.size()}}, {bytes.data(), bytes.size()});
+}
+
+std::optional<LayerSample> Sampling::measure(const Operation& operation, const BeforeCall& earlier,
                                              std::span<const float> weight_gradient) {
-  const Operand& input = *input_of(operation);
-  const Tensor& x = input.tensor;
-  if (input.letter != 'a' && weight_gradient.empty()) return std::nullopt;
+  const auto [formula, input] = *input_of(operation);
+  if (formula != Formula::smooth_activation && weight_gradient.empty()) return std::nullopt;
   LayerSample layer{.output_gradient = earlier.output_gradient,
                     .weight_gradient = comet::measure(DType::float32, std::as_bytes(weight_gradient))};
-  if (const Operand* result = operation.find('e')) {
+  if (const Operand* result = operation.find(Meaning::input_gradient)) {
     if (result->address == input.address) return std::nullopt;
     layer.input_gradient = sampler_.measure(values(*result));
   }
-  if (input.letter != 'n') layer.input = sampler_.measure(values(input));
-  if (input.letter == 'c') {
-    layer.batch = static_cast<std::uint64_t>(x.shape[0]);
-    layer.positions = operation.find('g')->tensor.positions();
-    layer.overlap = static_cast<double>(operation.find('f')->tensor.positions() * layer.positions) /
-                    static_cast<double>(x.positions());
+  if (formula == Formula::batch_norm) {
+    const auto channels = static_cast<std::size_t>(input.tensor.shape[1]);
+    if (weight_gradient.size() != channels || earlier.by_channel.size() != channels) return std::nullopt;
+    measure_batch_norm(operation, earlier, weight_gradient, layer);
+    return layer;
   }
-  if (input.letter != 'n') return layer;
+  layer.input = sampler_.measure(values(input));
+  if (formula == Formula::convolution) {
+    const std::uint64_t filter_area = operation.find(Meaning::weight_gradient)->tensor.positions();
+    layer.batch = static_cast<std::uint64_t>(input.tensor.shape[0]);
+    layer.positions = operation.find(Meaning::output_gradient)->tensor.positions();
+    layer.overlap =
+        static_cast<double>(filter_area * layer.positions) / static_cast<double>(input.tensor.positions());
+  }
+  return layer;
+}
 
-  const auto channels = static_cast<std::size_t>(x.shape[1]);
-  if (weight_gradient.size() != channels || earlier.by_channel.size() != channels) return std::nullopt;
-  const Tensor& each_channel = operation.find('f')->tensor;
-  const Address saved = operation.find('v')->address;
-  const std::vector<float> scales = download(operation.find('k')->address, each_channel);
+void Sampling::measure_batch_norm(const Operation& operation, const BeforeCall& earlier,
+                                  std::span<const float> scale_gradient, LayerSample& layer) {
+  const Operand& input = *operation.find(Meaning::input);
+  const Tensor& each_channel = operation.find(Meaning::weight_gradient)->tensor;
+  const Address saved = operation.find(Meaning::inverse_deviation)->address;
+  const std::vector<float> scales = download(operation.find(Meaning::weights)->address, each_channel);
   const std::vector<float> inverses = saved != 0 ? download(saved, each_channel) : std::vector<float>();
-  const std::vector<Statistics> inputs = sampler_.measure_channels(values(input), channels, inner_of(x));
-  for (std::size_t channel = 0; channel < channels; ++channel) {
+  const std::vector<Statistics> inputs =
+      sampler_.measure_channels(values(input), scale_gradient.size(), inner_of(input.tensor));
+  for (std::size_t channel = 0; channel < scale_gradient.size(); ++channel) {
     const Statistics& own = inputs[channel];
     const auto count = static_cast<double>(own.count);
     // With no saved statistics cuDNN works them out again, with an epsilon that is commonly this one.
     const double variance = std::max(own.sum_squares / count - std::pow(own.sum / count, 2), 0.0) + 1e-5;
     layer.input += own;
-    layer.groups.push_back({own, earlier.by_channel[channel], scales[channel], weight_gradient[channel],
+    layer.groups.push_back({own, earlier.by_channel[channel], scales[channel], scale_gradient[channel],
                             saved != 0 ? inverses[channel] : 1 / std::sqrt(variance)});
   }
   layer.groups_persist = true;
-  return layer;
 }
 
 void Sampling::add_noise(const Operation& operation, Site site, const LayerSample& layer) {
-  const Operand& input = *input_of(operation);
+  const auto [formula, input] = *input_of(operation);
   std::optional<LayerNoise::Lossy> lossy;
   if (const Record* record = probed(input)) {
     sampler_.predict(*record, layer.input);
@@ -181,11 +209,11 @@ void Sampling::add_noise(const Operation& operation, Site site, const LayerSampl
              record->stored() != nullptr && record->choice.spec.encoding != Encoding::exact};
   }
   LayerNoise::Mix added;
-  if (input.letter == 'c') {
-    const Tensor& filter = operation.find('f')->tensor;
+  if (formula == Formula::convolution) {
+    const Tensor& filter = operation.find(Meaning::weight_gradient)->tensor;
     added = noise_.convolution(layer, static_cast<double>(filter.shape[1]),
                                static_cast<double>(filter.positions()), lossy);
-  } else if (input.letter == 'n') {
+  } else if (formula == Formula::batch_norm) {
     added = noise_.batch_norm(layer, static_cast<double>(inner_of(input.tensor)), lossy);
   } else if (lossy) {
     noise_.activation(layer, *lossy);

@@ -1,12 +1,13 @@
-// Follows a program's calls, and decides when each activation is stored, fetched and let go of.
+// Stands around each of a program's calls: has its buffers in place before it, and notes what it changed.
 #pragma once
 
-#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "interposer/cuda/calls/order.hpp"
+#include "interposer/cuda/calls/operation.hpp"
 #include "interposer/cuda/memory/blocks.hpp"
+#include "interposer/cuda/training/activations.hpp"
 #include "interposer/cuda/training/passed_over.hpp"
 #include "interposer/cuda/training/sampling.hpp"
 
@@ -14,6 +15,7 @@ namespace comet::tap {
 
 /// One call, from just before the real function until just after.
 struct Visit {
+  /// What the call does to one block.
   struct Touch {
     BlockPtr block;
     std::vector<const Operand*> operands;
@@ -26,7 +28,7 @@ struct Visit {
   /// The library call that makes this one. Its operands are taken care of.
   const Visit* outer = nullptr;
   std::vector<Touch> touches;
-  std::optional<Sampling::Earlier> sampled;
+  std::optional<Sampling::BeforeCall> sampled;
 
   [[nodiscard]] bool holds(const Block& block) const;
   [[nodiscard]] bool needs_end() const;
@@ -70,37 +72,30 @@ class Tap {
   [[nodiscard]] bool is_learning() const;
 
  private:
-  /// Whether allocations and activations that have no plan yet are kept off the device.
+  /// Whether allocations and activations whose readers are not known yet are kept off the device.
   [[nodiscard]] bool is_early() const;
   [[nodiscard]] bool takes(std::size_t size);
+  [[nodiscard]] std::vector<Visit::Touch> touches_of(const Visit& visit) const;
+  /// Gives a block its pages and values, and tells the order of use about the call.
+  void prepare(const Operation& operation, const Visit::Touch& touch);
   void enter_layer(const Operation& operation);
-  void park_idle_activations();
-  void follow_phase(Kind kind);
+  void note_passed_over(const Operation& operation);
+  void begin_backward();
   void end_backward();
-  void note(const Operation& operation, const Visit::Touch& touch);
-  void end_span(Block& block, bool used_on);
+  void note_changes(const Visit& visit, bool succeeded);
+  void note_queued_work(const Visit& visit, bool succeeded);
   [[nodiscard]] bool copies_data(const Operation& operation) const;
-  void after(const Operation& operation, const Visit::Touch& touch);
-  void store(const BlockPtr& block, Plan& plan);
-  void prefetch();
-  /// Why a saved block cannot be stored.
-  [[nodiscard]] std::optional<Reason> objection(const Block& block, const Plan& plan) const;
 
   const Settings& settings_;
   Runtime& runtime_;
-  Policy& policy_;
   Report& report_;
   Blocks blocks_;
-  Order order_;
+  Learning learning_;
+  Activations activations_;
   Sampling sampling_;
   PassedOver passed_over_;
-  std::multimap<Site, std::weak_ptr<Block>> prefetches_;
-  std::uint64_t calls_ = 1;  ///< One more than the forward and backward calls so far.
-  std::size_t activations_ = 0;
+  bool is_codec_prepared_ = false;
   bool in_backward_ = false;
-  Address first_weights_ = 0, last_weights_ = 0;
-  std::uint64_t passes_ = 0;  ///< Forward ones, with or without a backward pass.
-  bool order_repeats_ = false;
   bool passive_ = false, stopped_ = false, abandoned_ = false;
 };
 

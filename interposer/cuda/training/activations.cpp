@@ -1,0 +1,133 @@
+#include "interposer/cuda/training/activations.hpp"
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "profiler/kernel_order.hpp"
+
+namespace comet::tap {
+namespace {
+
+using Copy = Block::Copy;
+
+thread_local CallSites sites;
+
+Direction direction_of(const Operation& operation) {
+  if (!operation.is_layer()) return Direction::neither;
+  return operation.kind == Kind::forward ? Direction::forward : Direction::backward;
+}
+
+}  // namespace
+
+void Activations::enter_layer(const Operation& operation) {
+  std::vector<std::int64_t> operands;
+  for (const Operand& operand : operation.operands) {
+    operands.push_back(static_cast<std::int64_t>(operand.meaning));
+    operands.push_back(static_cast<std::int64_t>(operand.tensor.type));
+    operands.insert(operands.end(), operand.tensor.shape.begin(), operand.tensor.shape.end());
+  }
+  LayerCall call{.direction = direction_of(operation), .op = operation.name, .operands = operands};
+  if (const Operand* weights = operation.find(Meaning::weights)) call.weights = weights->address;
+  sites.enter(call);
+  learning_.note_call(call);
+}
+
+Site Activations::site() { return sites.current(); }
+
+bool Activations::has_lossy_copy(const Block& block) const {
+  const Record* record = block.copy == Copy::stored ? blocks_.record_of(block) : nullptr;
+  return record != nullptr && record->choice.spec.encoding != Encoding::exact;
+}
+
+void Activations::note_use(Block& block, const Operation& operation, const Operand& operand) {
+  if (!block.activation || operand.access == Access::query || operand.access == Access::overwrite) return;
+  const Tensor& held = block.activation->tensor;
+  const FieldUse use{.direction = direction_of(operation),
+                     .op_name = operation.name,
+                     .field_name = operation.public_name_of(operand),
+                     .op = operation.op,
+                     .field = operation.field_of(operand),
+                     .is_same_tensor = operand.tensor.size == held.size && operand.tensor.type == held.type,
+                     .may_write = operand.access != Access::read};
+  const auto outcome = order_.note_use(block.activation->lifetime, use, sites, KernelOrder::position());
+  if (outcome.has_ended) block.activation.reset();
+  if (!outcome.was_expected && has_lossy_copy(block)) {
+    report_.warn("reader",
+                 std::string(operation.name) +
+                     " used an activation that it had not used before, and got its values within the "
+                     "bound; from now on they are kept for it");
+  }
+}
+
+void Activations::end(Block& block) {
+  if (block.activation) order_.end(block.activation->lifetime);
+  block.activation.reset();
+}
+
+void Activations::begin(const BlockPtr& block, const Operation& operation, const Operand& operand) {
+  const bool is_whole = operand.address == block->range.address && operand.tensor.size == block->range.size;
+  if (!is_whole || !operand.is_activation()) return;
+  end(*block);  // Another thread may have begun one since this call started.
+  block->activation = {
+      UseOrder::begin(operand.address, cudnn_name_of(operand.meaning), sites, KernelOrder::position()),
+      operand.tensor, operation.name};
+  if (order_.is_known(block->activation->lifetime) && block->range.mapped && block->is_filled) store(block);
+}
+
+void Activations::store(const BlockPtr& block) {
+  Activation& activation = *block->activation;
+  const Tensor& tensor = activation.tensor;
+  const ActivationFacts facts{std::string(activation.source) + " " + tensor.shape_text(), tensor.shape,
+                              tensor.strides, block->holds_upload};
+  blocks_.save(*block, order_.readers_of(activation.lifetime, facts, policy_));
+  std::optional<Reason> reason =
+      block->pinned ? Reason::other_use : order_.reason_to_leave(activation.lifetime);
+  if (!reason && !blocks_.may_store()) reason = Reason::device_full;
+  if (reason) {
+    blocks_.leave_alone(*block, *reason);
+  } else if (block->busy == 0) {
+    blocks_.store(block);
+    order_.schedule_prefetch(activation.lifetime);
+  }
+  blocks_.meet_budget();
+}
+
+void Activations::let_go_if_done(const BlockPtr& block) {
+  if (block->activation && block->copy == Copy::stored &&
+      order_.is_past_last_use(block->activation->lifetime))
+    blocks_.let_go(block);
+}
+
+void Activations::prefetch() {
+  while (const auto address = order_.next_prefetch(sites)) {
+    const BlockPtr block = blocks_.find(*address);
+    if (!block || block->copy != Copy::stored) continue;
+    try {
+      blocks_.bring_back(*block, true);
+    } catch (const OutOfMemory&) {
+      return;  // There may be room when it is needed.
+    }
+  }
+}
+
+void Activations::park_idle() {
+  std::vector<Block*> idle;
+  std::uint64_t on_device = 0;
+  for (const auto& [address, block] : blocks_.all()) {
+    if (!block->activation || !block->range.mapped) continue;
+    on_device += block->range.size;
+    const bool may_move =
+        block->busy == 0 && !block->pinned && !block->was_launched_on && block->readers.empty();
+    if (may_move && learning_.is_idle_since(block->last_call)) idle.push_back(block.get());
+  }
+  std::ranges::sort(idle, {}, &Block::last_call);
+  for (Block* block : idle) {
+    const std::size_t growth = block->range.size - block->host_copy.size();
+    if (on_device <= runtime_.budget() || growth > blocks_.room_on_host()) return;
+    blocks_.move_to_host(*block);
+    on_device -= block->range.size;
+  }
+}
+
+}  // namespace comet::tap
