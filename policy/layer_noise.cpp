@@ -35,10 +35,17 @@ LayerNoise::Mix LayerNoise::convolution(const LayerSample& layer, double inputs,
   // vary as one, and channels to lie midway, on a logarithmic scale, between that and independence.
   const double aligned_power =
       static_cast<double>(layer.batch * layer.positions) * variance / std::sqrt(inputs);
+  // If a batch norm read this convolution's output, a centred error meets neither the patch's mean nor that
+  // part of its variance. The output never explains all of a patch, so at least half is taken to be left.
+  const bool feeds_batch_norm =
+      std::exchange(batch_norm_result_, std::nullopt) == layer.output_gradient.sum_squares;
+  const double centred_power = feeds_batch_norm ? variance * std::max(1 - 1 / std::sqrt(inputs), 0.5) : power;
   Mix noise;
   for (auto& [place, error] : carried_) {
-    noise[place] = exposure * (error.white * power + error.aligned * aligned_power) +
-                   error.coherent * layer.weight_gradient.sum_squares;
+    noise[place] =
+        exposure * (error.white * power + error.centred * centred_power + error.aligned * aligned_power) +
+        error.coherent * layer.weight_gradient.sum_squares;
+    error.white += std::exchange(error.centred, 0);
     error.coherent += std::exchange(error.aligned, 0);
   }
   if (input) noise[input->place] += exposure * power * relative_variance(layer.input, *input);
@@ -51,8 +58,10 @@ LayerNoise::Mix LayerNoise::convolution(const LayerSample& layer, double inputs,
 LayerNoise::Mix LayerNoise::batch_norm(const LayerSample& layer, double inner,
                                        const std::optional<Lossy>& input) {
   Mix noise;
-  for (const auto& [place, error] : carried_) {
-    noise[place] = error.white * layer.output_gradient.sum_squares +
+  batch_norm_result_ = layer.input_gradient.sum_squares;
+  for (auto& [place, error] : carried_) {
+    error.centred += std::exchange(error.white, 0);
+    noise[place] = error.centred * layer.output_gradient.sum_squares +
                    (error.aligned + error.coherent) * layer.weight_gradient.sum_squares;
   }
   if (!input) return noise;

@@ -34,12 +34,16 @@ class LayerNoise {
  private:
   /// Squared errors, over the gradient's own sum of squares.
   struct Carried {
-    double white = 0;     ///< Independent between values, so most of it cancels in a sum over positions.
+    double white = 0;  ///< Independent between values, so most of it cancels in a sum over positions.
+    double centred =
+        0;  ///< The same, once a batch norm has taken out its mean and its part along that norm's input.
     double aligned = 0;   ///< In proportion to the next convolution's output, so none of it cancels there.
     double coherent = 0;  ///< The same, once past that convolution: it adds up as the gradient itself does.
   };
 
   std::map<PlaceId, Carried> carried_;
+  std::optional<double>
+      batch_norm_result_;  ///< The sum of squares of the latest batch norm's input gradient.
 };
 
 }  // namespace comet

@@ -92,9 +92,9 @@ def test_the_judge_finds_no_noise_in_lossless_gradients(judged):
     ("budget", "network"),
     [(0.02, NETWORK), (0.002, NETWORK), (0.02, ("backend", 8, 4, 8)), (0.02, (*NETWORK, "tanh"))],
 )
-def test_the_true_noise_is_near_the_budget(judged, budget, network):
+def test_the_true_noise_is_under_the_budget_and_over_a_fifth_of_it(judged, budget, network):
     result = judged(f"gradient_noise: {budget}", *network)
-    assert budget / 10 < result.noise < budget
+    assert budget / 5 < result.noise < budget
     assert "warning" not in result.done.log
 
 
