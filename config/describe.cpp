@@ -8,7 +8,7 @@
 namespace comet {
 namespace {
 
-std::string use_literal(const Use& use) {
+std::string use_literal(const Treatment& use) {
   const std::string name(use_names[static_cast<std::size_t>(use.kind)]);
   return has_bound(use.kind) ? "{" + name + ": " + format_number(use.bound) + "}" : name;
 }
@@ -41,7 +41,7 @@ std::string literal(const Key& key) {
                         },
                         [](const slot::Flag& from) { return std::string(*from.value ? "true" : "false"); },
                         [](const slot::Choice& from) { return std::string(from.names[from.current]); },
-                        [](const slot::OneUse& from) { return use_literal(*from.value); },
+                        [](const slot::OneTreatment& from) { return use_literal(*from.value); },
                         [](const slot::Rules& from) { return rules_literal(*from.value); },
                     },
                     key.slot);

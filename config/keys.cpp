@@ -43,7 +43,7 @@ std::vector<Key> keys_of(Settings& settings) {
       {"", "tap", "How tensors are found: by autograd, or by cuDNN calls; auto takes torch in Python.",
        choice(s.tap, tap_names)},
       {"", "fixed", "fixed: what every tensor gets whose readers all tolerate a bound.",
-       slot::OneUse{&s.fixed}},
+       slot::OneTreatment{&s.fixed}},
       {"comet", "interval", "The most steps between two samples.", slot::Count{&s.comet.interval, steps}},
       {"comet", "momentum_fraction",
        "The gradient's allowed deviation, over the mean magnitude of the momentum.",

@@ -51,8 +51,8 @@ struct Choice {
   std::size_t current;
   std::function<void(std::size_t)> set;
 };
-struct OneUse {
-  Use* value;
+struct OneTreatment {
+  Treatment* value;
 };
 struct Rules {
   std::vector<Rule>* value;
@@ -64,7 +64,7 @@ struct Key {
   std::string_view name;
   std::string_view help;
   std::variant<slot::Version, slot::Number, slot::Count, slot::Size, slot::SizeOrShare, slot::Flag,
-               slot::Choice, slot::OneUse, slot::Rules>
+               slot::Choice, slot::OneTreatment, slot::Rules>
       slot;
 };
 
@@ -81,14 +81,16 @@ inline constexpr std::array<MatchKey, 3> match_keys{{
     {"field", "The node's saved argument, such as input.", &Match::field},
 }};
 
-/// In the order of Use::Kind.
+/// In the order of Treatment::Kind.
 inline constexpr std::array<std::string_view, 4> use_names{"exact", "uncompressed", "relative_bound",
                                                            "absolute_bound"};
-constexpr bool has_bound(Use::Kind kind) {
-  return kind == Use::Kind::relative_bound || kind == Use::Kind::absolute_bound;
+constexpr bool has_bound(Treatment::Kind kind) {
+  return kind == Treatment::Kind::relative_bound || kind == Treatment::Kind::absolute_bound;
 }
 /// No value of a tile exceeds 64 times its RMS. An absolute bound has to fit a float.
-constexpr Range range_of(Use::Kind kind) { return {0, kind == Use::Kind::relative_bound ? 64 : 1e30, false}; }
+constexpr Range range_of(Treatment::Kind kind) {
+  return {0, kind == Treatment::Kind::relative_bound ? 64 : 1e30, false};
+}
 
 /// Joins lambdas into one visitor.
 template <class... Cases>

@@ -44,17 +44,17 @@ std::vector<std::optional<Value>> entries(const Value& map, Names names, const H
   return found;
 }
 
-Use read_use(const Value& value) {
+Treatment read_treatment(const Value& value) {
   const std::string expected = "exact, uncompressed, {relative_bound: X} or {absolute_bound: X}";
   if (value.node.kind != Node::Kind::map) {
-    for (const auto kind : {Use::Kind::exact, Use::Kind::uncompressed}) {
+    for (const auto kind : {Treatment::Kind::exact, Treatment::Kind::uncompressed}) {
       if (same_name(value.node.text, use_names[static_cast<std::size_t>(kind)])) return {kind, 0};
     }
     value.refuse(expected, suggestion(value.node.text, Names(use_names).first(2)));
   }
   const auto bounds = entries(value, Names(use_names).last(2));
   if (bounds[0].has_value() == bounds[1].has_value()) value.refuse(expected, " Give exactly one bound.");
-  const auto kind = bounds[0] ? Use::Kind::relative_bound : Use::Kind::absolute_bound;
+  const auto kind = bounds[0] ? Treatment::Kind::relative_bound : Treatment::Kind::absolute_bound;
   return {kind, read_number(bounds[0] ? *bounds[0] : *bounds[1], range_of(kind))};
 }
 
@@ -107,7 +107,7 @@ std::vector<Rule> read_rules(const Value& value) {
                                      "' is missing. A rule has both, as in "
                                      "'- {match: {op: Convolution}, use: exact}'.");
     }
-    rules.push_back({read_match(*found[0]), read_use(*found[1])});
+    rules.push_back({read_match(*found[0]), read_treatment(*found[1])});
   }
   return rules;
 }
@@ -129,7 +129,7 @@ void assign(const Key& key, const Value& value) {
                  [&](const slot::SizeOrShare& to) { *to.value = read_amount(value); },
                  [&](const slot::Flag& to) { *to.value = read_flag(value); },
                  [&](const slot::Choice& to) { to.set(read_choice(value, to.names)); },
-                 [&](const slot::OneUse& to) { *to.value = read_use(value); },
+                 [&](const slot::OneTreatment& to) { *to.value = read_treatment(value); },
                  [&](const slot::Rules& to) { *to.value = read_rules(value); },
              },
              key.slot);

@@ -42,7 +42,7 @@ Json use() {
   Json words = Json::array(), bound = closed_object();
   bound["minProperties"] = bound["maxProperties"] = 1;
   for (std::size_t i = 0; i < use_names.size(); ++i) {
-    const auto kind = static_cast<Use::Kind>(i);
+    const auto kind = static_cast<Treatment::Kind>(i);
     if (has_bound(kind)) {
       bound["properties"][std::string(use_names[i])] = number(range_of(kind));
     } else {
@@ -84,7 +84,7 @@ Json schema_of(const Key& key) {
                      [](const slot::Choice& s) {
                        return with_default({{"enum", s.names}}, s.names[s.current]);
                      },
-                     [](const slot::OneUse&) { return use(); },
+                     [](const slot::OneTreatment&) { return use(); },
                      [](const slot::Rules&) { return rules(); },
                  },
                  key.slot);

@@ -20,7 +20,7 @@ enum class Format : std::uint8_t { automatic, entropy, fixed_rate };
 enum class TapChoice : std::uint8_t { automatic, torch, cuda };
 
 /// What a rule, or `method: fixed`, asks for.
-struct Use {
+struct Treatment {
   enum class Kind : std::uint8_t { exact, uncompressed, relative_bound, absolute_bound };
   Kind kind = Kind::exact;
   double bound = 0;
@@ -33,7 +33,7 @@ struct Match {
 
 struct Rule {
   Match match;
-  Use use;
+  Treatment use;
 };
 
 struct CometSettings {
@@ -75,7 +75,7 @@ struct Settings {
   std::uint64_t host_pool_size = std::uint64_t{1} << 30;
   bool verify = false;
   TapChoice tap = TapChoice::automatic;
-  Use fixed{Use::Kind::relative_bound, 0.125};
+  Treatment fixed{Treatment::Kind::relative_bound, 0.125};
   CometSettings comet;
   AcgcSettings acgc;
   GistSettings gist;

@@ -100,7 +100,7 @@ Proposal Acgc::propose(const Request& request) const {
 Proposal Acgc::encode(const Reader& geometry, double bound, std::vector<float> by_channel) const {
   for (float& each : by_channel) each = std::min(each, static_cast<float>(bound));
   if (!by_channel.empty()) bound = std::ranges::min(by_channel);
-  Proposal proposal{spec_for({Use::Kind::absolute_bound, bound})};
+  Proposal proposal{spec_for({Treatment::Kind::absolute_bound, bound})};
   proposal.probe = proposal.spec;
   if (settings_.codec != AcgcSettings::Codec::bounded) {
     const bool masked = settings_.codec == AcgcSettings::Codec::autoquantz;

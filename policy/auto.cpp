@@ -4,8 +4,6 @@
 #include <cmath>
 #include <vector>
 
-#include "policy/allocation.hpp"
-
 namespace comet {
 namespace {
 
@@ -21,7 +19,7 @@ constexpr std::uint64_t smallest_matrix = 1024;
 // A gradient with less than this share of all variance is rounding error, and has no scale to protect.
 constexpr double negligible_variance = 1e-7;
 // An estimate of noise is itself noisy, so the budget counts as passed only by this factor.
-constexpr double alarm = 1.5;
+constexpr double over_budget_factor = 1.5;
 // Past this share of the variance, a place's noise says little about a safe bound: the variance includes it,
 // and it may have saturated. The place is measured again at a lower bound, and stored far finer until then.
 constexpr double swamping_share = 0.25;
@@ -61,7 +59,7 @@ Limits limits_of(Role role) {
 }
 
 /// What doubling a relative bound saves on each value: a bit while it is fine, and ever less as it coarsens.
-double bits_a_doubling(double bound) { return 1 / (1 + 1.2 * bound); }
+double bits_saved_by_doubling(double bound) { return 1 / (1 + 1.2 * bound); }
 
 Claim claim_of(const ProbedPlace& probe) {
   const Ladder ladder = probe.ladder;
@@ -69,7 +67,7 @@ Claim claim_of(const ProbedPlace& probe) {
                            ? most_loosening * probe.bound
                            : ladder[std::min(rung_within(ladder, probe.bound) + 1, ladder.size() - 1)];
   const double highest = std::min(probe.highest_bound, reach);
-  return {std::max(probe.values, 1.0) * (ladder.empty() ? bits_a_doubling(probe.bound) : 1),
+  return {std::max(probe.values, 1.0) * (ladder.empty() ? bits_saved_by_doubling(probe.bound) : 1),
           std::min(lowest_bound, highest), highest, ladder};
 }
 
@@ -94,7 +92,7 @@ double total_variance(std::span<const ParameterSample> parameters) {
 
 /// The share of each variance that is believed. On average the gradient's energy exceeds its variance. If it
 /// does not, one of the two is off, as after an outsized batch, and their geometric mean is taken.
-double credit_of(std::span<const ParameterSample> parameters) {
+double trusted_share_of_variance(std::span<const ParameterSample> parameters) {
   double energy = 0;
   for (const ParameterSample& parameter : parameters) energy += parameter.energy.value_or(INFINITY);
   const double variance = total_variance(parameters);
@@ -102,30 +100,51 @@ double credit_of(std::span<const ParameterSample> parameters) {
 }
 
 /// One batch can be off by a factor of two. So a load above what the last sample expected is believed, and
-/// one below it only half. Returns the factor by which the budget's shares were raised.
-double doubt(Budget& budget, double measured, double expected) {
-  if (!(measured > 0 && measured < expected)) return 1;
-  const double factor = std::sqrt(expected / measured);
+/// one below it is raised to their geometric mean. Returns the factor that does so.
+double smoothing_factor(double measured_load, double expected_load) {
+  return measured_load > 0 && measured_load < expected_load ? std::sqrt(expected_load / measured_load) : 1;
+}
+
+void scale_shares(Budget& budget, double factor) {
   for (auto& [claim, share] : budget) share *= factor;
-  return factor;
 }
 
 }  // namespace
 
 /// A sample's places, numbered as claims.
 struct Auto::Probes {
-  explicit Probes(const Sample& sample) {
+  Probes(const Sample& sample, double gradient_variance)
+      : variance(gradient_variance), sensitivities(sample.places.size()) {
     for (const auto& [place, probe] : sample.places) {
-      index[place] = claims.size();
+      claim_of_place[place] = claims.size();
       claims.push_back(claim_of(probe));
       bounds.push_back(probe.bound);
       swings.push_back(probe.swing);
     }
+    for (const ParameterSample& parameter : sample.parameters) {
+      if (!variance_of(parameter)) continue;
+      for (const auto& [place, noise] : parameter.noise) {
+        const std::size_t claim = claim_of_place.at(place);
+        sensitivities[claim] += at_unit_bound(claim, noise) / variance;
+      }
+    }
   }
 
-  std::map<PlaceId, std::size_t> index;
+  /// What the noise that was measured for `claim` would be at a bound of 1.
+  [[nodiscard]] double at_unit_bound(std::size_t claim, double noise) const {
+    return noise / (bounds[claim] * bounds[claim]);
+  }
+
+  double variance;  ///< Of the whole gradient, between batches.
+  std::map<PlaceId, std::size_t> claim_of_place;
   std::vector<Claim> claims;
-  std::vector<double> bounds, swings;
+  std::vector<double> bounds, swings, sensitivities;
+};
+
+struct Auto::MatrixBudget {
+  std::uint64_t parameter = 0;
+  Budget budget;
+  double smoothing = 1;  ///< The factor by which its measured shares were raised.
 };
 
 Needs Auto::needs() const { return {.noise = true, .growth = 2.5, .longest_interval = 1000}; }
@@ -160,42 +179,34 @@ Proposal Auto::propose(const Request& request) const {
   return {.spec = stored, .probe = spec, .highest_bound = limits.highest, .swing = swing, .ladder = ladder};
 }
 
-std::vector<double> Auto::allocate_for(const Sample& sample, const Probes& probes, double variance,
-                                       std::span<double> sensitivity) {
-  const double allowance = credit_of(sample.parameters) * matrix_allowance * budget_;
-  std::vector<Budget> budgets;
-  std::vector<std::pair<std::uint64_t, double>> doubts;  // Of each matrix's budget.
+std::vector<Auto::MatrixBudget> Auto::matrix_budgets(const Sample& sample, const Probes& probes) const {
+  const double allowance = trusted_share_of_variance(sample.parameters) * matrix_allowance * budget_;
+  std::vector<MatrixBudget> matrices;
   for (const ParameterSample& parameter : sample.parameters) {
-    const auto own_variance = variance_of(parameter);
-    if (!own_variance) continue;
-    Budget own;
+    const double variance = variance_of(parameter).value_or(0);
+    if (parameter.size < smallest_matrix || !(variance > negligible_variance * probes.variance)) continue;
+    Budget budget;
     for (const auto& [place, noise] : parameter.noise) {
-      const std::size_t claim = probes.index.at(place);
-      const double unit_noise = noise / (probes.bounds[claim] * probes.bounds[claim]);
-      sensitivity[claim] += unit_noise / variance;
-      own.emplace_back(claim, probes.swings[claim] * unit_noise / (*own_variance * allowance));
+      const std::size_t claim = probes.claim_of_place.at(place);
+      budget.emplace_back(claim,
+                          probes.swings[claim] * probes.at_unit_bound(claim, noise) / (variance * allowance));
     }
-    if (parameter.size >= smallest_matrix && *own_variance > negligible_variance * variance) {
-      doubts.emplace_back(parameter.id,
-                          doubt(own, load_of(own, probes.bounds), matrices_[parameter.id].load));
-      budgets.push_back(std::move(own));
-    }
+    const auto last = matrices_.find(parameter.id);
+    const double smoothing =
+        smoothing_factor(load_of(budget, probes.bounds), last != matrices_.end() ? last->second.load : 0);
+    scale_shares(budget, smoothing);
+    matrices.push_back({parameter.id, std::move(budget), smoothing});
   }
-  Budget& whole = budgets.emplace_back();
-  for (std::size_t claim = 0; claim < probes.claims.size(); ++claim) {
-    whole.emplace_back(claim, probes.swings[claim] * sensitivity[claim] / budget_);
-  }
-  doubt(whole, load_of(whole, probes.bounds), expected_load(sample));
+  return matrices;
+}
 
-  std::vector<double> bounds = allocate(probes.claims, budgets);
-  ++samples_;
-  for (std::size_t matrix = 0; matrix < doubts.size(); ++matrix) {
-    const auto [id, factor] = doubts[matrix];
-    matrices_[id] = {load_of(budgets[matrix], bounds) / factor, samples_};
+Budget Auto::whole_budget(const Sample& sample, const Probes& probes) const {
+  Budget budget;
+  for (std::size_t claim = 0; claim < probes.claims.size(); ++claim) {
+    budget.emplace_back(claim, probes.swings[claim] * probes.sensitivities[claim] / budget_);
   }
-  std::erase_if(matrices_,
-                [&](const auto& each) { return samples_ - each.second.sample > remembered_samples; });
-  return bounds;
+  scale_shares(budget, smoothing_factor(load_of(budget, probes.bounds), expected_load(sample)));
+  return budget;
 }
 
 double Auto::expected_load(const Sample& sample) const {
@@ -208,25 +219,45 @@ double Auto::expected_load(const Sample& sample) const {
   return load;
 }
 
-Finding Auto::learn(const Sample& sample) {
-  const double variance = credit_of(sample.parameters) * total_variance(sample.parameters);
-  if (!(variance > 0) || !std::isfinite(variance)) return {};
+void Auto::remember_loads(std::span<const MatrixBudget> matrices, std::span<const double> bounds) {
+  ++samples_;
+  for (const MatrixBudget& matrix : matrices) {
+    matrices_[matrix.parameter] = {load_of(matrix.budget, bounds) / matrix.smoothing, samples_};
+  }
+  std::erase_if(matrices_,
+                [&](const auto& each) { return samples_ - each.second.sample > remembered_samples; });
+}
 
-  const Probes probes(sample);
-  std::vector<double> sensitivity(probes.claims.size());
-  const std::vector<double> bounds = allocate_for(sample, probes, variance, sensitivity);
+Finding Auto::adopt(const Sample& sample, const Probes& probes, std::span<const double> bounds) {
   double measured = 0;
   double planned = 0;
-  for (const auto& [place, claim] : probes.index) {
-    const ProbedPlace& probe = sample.places.at(place);
-    const double noise = sensitivity[claim] * probe.bound * probe.bound;
+  for (const auto& [place, probe] : sample.places) {
+    const std::size_t claim = probes.claim_of_place.at(place);
+    const double sensitivity = probes.sensitivities[claim];
+    const double noise = sensitivity * probe.bound * probe.bound;
     const bool swamps = noise > std::max(swamping_share, 2 * budget_);
     const bool safe = !probe.failed && bounds[claim] > lowest_bound;
-    places_[place] = {probe.failed ? probe.bound : bounds[claim], sensitivity[claim], safe, swamps};
+    places_[place] = {probe.failed ? probe.bound : bounds[claim], sensitivity, safe, swamps};
     if (probe.in_effect) measured += noise;
-    if (safe && !swamps) planned += sensitivity[claim] * bounds[claim] * bounds[claim];
+    if (safe && !swamps) planned += sensitivity * bounds[claim] * bounds[claim];
   }
-  return {measured, planned, measured > alarm * budget_};
+  return {measured, planned, measured > over_budget_factor * budget_};
+}
+
+Finding Auto::learn(const Sample& sample) {
+  const double variance = trusted_share_of_variance(sample.parameters) * total_variance(sample.parameters);
+  if (!(variance > 0) || !std::isfinite(variance)) return {};
+
+  const Probes probes(sample, variance);
+  const std::vector<MatrixBudget> matrices = matrix_budgets(sample, probes);
+  std::vector<Budget> budgets;
+  budgets.reserve(matrices.size() + 1);
+  for (const MatrixBudget& matrix : matrices) budgets.push_back(matrix.budget);
+  budgets.push_back(whole_budget(sample, probes));
+
+  const std::vector<double> bounds = allocate(probes.claims, budgets);
+  remember_loads(matrices, bounds);
+  return adopt(sample, probes, bounds);
 }
 
 bool Auto::tighten() {

@@ -3,8 +3,10 @@
 
 #include <map>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
+#include "policy/allocation.hpp"
 #include "policy/method.hpp"
 
 namespace comet {
@@ -29,23 +31,29 @@ class Auto final : public Strategy {
   };
 
   /// The share of its allowance that a weight matrix should have under the bounds of that sample.
-  struct Expected {
+  struct ExpectedLoad {
     double load = 0;
     std::uint64_t sample = 0;
   };
 
   struct Probes;
+  struct MatrixBudget;
 
   /// The share of the whole budget that the last sample foretold for this one's bounds.
   [[nodiscard]] double expected_load(const Sample& sample) const;
-  /// The new bound of each claim. Fills in each one's `sensitivity`.
-  std::vector<double> allocate_for(const Sample& sample, const Probes& probes, double variance,
-                                   std::span<double> sensitivity);
+  /// One for each weight matrix that is large and noisy enough to be protected on its own.
+  [[nodiscard]] std::vector<MatrixBudget> matrix_budgets(const Sample& sample, const Probes& probes) const;
+  /// `gradient_noise` itself, over all parameters.
+  [[nodiscard]] Budget whole_budget(const Sample& sample, const Probes& probes) const;
+  /// For the next sample to be compared with.
+  void remember_loads(std::span<const MatrixBudget> matrices, std::span<const double> bounds);
+  /// Makes `bounds` the places' own.
+  Finding adopt(const Sample& sample, const Probes& probes, std::span<const double> bounds);
 
   double budget_;
   std::uint64_t samples_ = 0;
-  std::map<PlaceId, Learnt> places_;
-  std::map<std::uint64_t, Expected> matrices_;
+  std::unordered_map<PlaceId, Learnt> places_;
+  std::map<std::uint64_t, ExpectedLoad> matrices_;
 };
 
 }  // namespace comet

@@ -70,7 +70,7 @@ Proposal Comet::propose(const Request& request) const {
     bound = std::min(bound, *layer.bound);
     if (layer.about_to_be_sampled) fine_bound = cautious_bound * layer.input_rms;
   }
-  Spec spec = spec_for({Use::Kind::absolute_bound, bound});
+  Spec spec = spec_for({Treatment::Kind::absolute_bound, bound});
   if (settings_.lorenzo) {
     spec.lorenzo = true;
     spec.row_length =
@@ -79,7 +79,7 @@ Proposal Comet::propose(const Request& request) const {
   Proposal proposal{spec, spec};
   // A sample measures the deviation by coding the restored values again. For that to show what the bound
   // does, they must still be close to the originals, and not lie on its grid.
-  if (fine_bound) proposal.spec = spec_for({Use::Kind::absolute_bound, std::min(bound, *fine_bound)});
+  if (fine_bound) proposal.spec = spec_for({Treatment::Kind::absolute_bound, std::min(bound, *fine_bound)});
   return proposal;
 }
 

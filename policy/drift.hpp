@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <map>
 #include <optional>
+#include <unordered_map>
 
 #include "codec/statistics.hpp"
 #include "policy/place.hpp"
@@ -70,7 +70,7 @@ class Drift {
 
   static bool differ(double a, double b, double by) { return a > by * b || b > by * a; }
 
-  std::map<PlaceId, Watch> watches_;
+  std::unordered_map<PlaceId, Watch> watches_;
   std::uint64_t turn_ = 0;
 };
 

@@ -9,7 +9,7 @@ namespace comet {
 
 class Fixed final : public Strategy {
  public:
-  explicit Fixed(const Use& use) : spec_(spec_for(use)) {}
+  explicit Fixed(const Treatment& use) : spec_(spec_for(use)) {}
 
   [[nodiscard]] Proposal propose(const Request& request) const override {
     return std::ranges::all_of(request.readers, bears_bound) ? Proposal{spec_} : Proposal{};

@@ -8,15 +8,16 @@
 
 namespace comet {
 
-Spec spec_for(const Use& use) {
-  if (use.kind != Use::Kind::relative_bound && use.kind != Use::Kind::absolute_bound) return {};
-  return {.encoding = Encoding::bounded,
-          .bound_kind = use.kind == Use::Kind::relative_bound ? BoundKind::relative : BoundKind::absolute,
-          .bound = static_cast<float>(use.bound)};
+Spec spec_for(const Treatment& use) {
+  if (use.kind != Treatment::Kind::relative_bound && use.kind != Treatment::Kind::absolute_bound) return {};
+  return {
+      .encoding = Encoding::bounded,
+      .bound_kind = use.kind == Treatment::Kind::relative_bound ? BoundKind::relative : BoundKind::absolute,
+      .bound = static_cast<float>(use.bound)};
 }
 
 Proposal cautious_proposal() {
-  const Spec spec = spec_for({Use::Kind::relative_bound, cautious_bound});
+  const Spec spec = spec_for({Treatment::Kind::relative_bound, cautious_bound});
   return {spec, spec};
 }
 
@@ -37,7 +38,7 @@ std::unique_ptr<Strategy> make_strategy(const Settings& settings) {
     case Method::off:
       break;
   }
-  return std::make_unique<Fixed>(Use{Use::Kind::exact});
+  return std::make_unique<Fixed>(Treatment{Treatment::Kind::exact});
 }
 
 }  // namespace comet

@@ -64,7 +64,7 @@ class Strategy {
 };
 
 /// The error-bounded encoding that `use` asks for, or the exact one.
-Spec spec_for(const Use& use);
+Spec spec_for(const Treatment& use);
 
 /// For a place with no samples yet: the first step must fit in memory too.
 Proposal cautious_proposal();

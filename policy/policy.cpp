@@ -17,8 +17,8 @@ bool matches(const std::optional<std::string>& pattern, const std::string& name)
   return !pattern || fnmatch(pattern->c_str(), name.c_str(), 0) == 0;
 }
 
-bool is_bound(const Use& use) {
-  return use.kind == Use::Kind::relative_bound || use.kind == Use::Kind::absolute_bound;
+bool is_bound(const Treatment& use) {
+  return use.kind == Treatment::Kind::relative_bound || use.kind == Treatment::Kind::absolute_bound;
 }
 
 /// Whether a rule's bound reaches a reader. A broad rule must not ruin what only looks like an activation.
@@ -64,7 +64,7 @@ Format format_of(const Settings& settings) {
       return settings.format;
     default:
       const bool is_relative =
-          settings.method == Method::fixed && settings.fixed.kind == Use::Kind::relative_bound;
+          settings.method == Method::fixed && settings.fixed.kind == Treatment::Kind::relative_bound;
       return is_relative || settings.format != Format::automatic ? settings.format : Format::entropy;
   }
 }
@@ -75,14 +75,14 @@ Format format_of(const Settings& settings) {
 struct Policy::Demands {
   std::optional<Ground> exact;
   bool leave_alone = false;
-  std::optional<PlaceId> place;  ///< Of the first reader that needs values.
+  std::optional<PlaceId> place;  ///< Of the first reader that needs values, or else of the first.
   std::optional<Spec> ruled;
   std::optional<Interval> interval;
   std::optional<Window> window;
   std::vector<Reader> tolerant;
 
-  void add_ruled(const Use& use) {
-    leave_alone |= use.kind == Use::Kind::uncompressed;
+  void add_ruled(const Treatment& use) {
+    leave_alone |= use.kind == Treatment::Kind::uncompressed;
     ruled = ruled && is_bound(use) ? stricter(spec_for(use), *ruled) : spec_for(use);
     if (ruled->encoding == Encoding::exact) exact = Ground::rule;
   }
@@ -116,8 +116,8 @@ struct Policy::Demands {
 
 Policy::Policy(const Settings& settings)
     : format_(format_of(settings)), rules_(settings.rules), strategy_(make_strategy(settings)) {
-  if (settings.method == Method::fixed && settings.fixed.kind == Use::Kind::uncompressed) {
-    default_use_ = settings.fixed;
+  if (settings.method == Method::fixed && settings.fixed.kind == Treatment::Kind::uncompressed) {
+    default_treatment_ = settings.fixed;
   }
   add({});
 }
@@ -127,7 +127,7 @@ PlaceId Policy::add(Place place) {
     return matches(each.match.module, place.module) && matches(each.match.op, place.op) &&
            matches(each.match.field, place.field);
   });
-  std::optional<Use> use = default_use_;
+  std::optional<Treatment> use = default_treatment_;
   if (rule != rules_.end()) {
     // A reader with no label could be anything, so no bound reaches it.
     const bool applies = !is_bound(rule->use) || (!places_.empty() && takes_bound(place.role, rule->match));
@@ -142,13 +142,14 @@ Policy::Demands Policy::gather(std::span<const Reader> readers) const {
   for (const Reader& reader : readers) {
     const auto& use = places_.at(reader.place).use;
     // Window positions are exact already.
-    if (use && !(use->kind == Use::Kind::exact && reader.role == Role::window_index)) {
+    if (use && !(use->kind == Treatment::Kind::exact && reader.role == Role::window_index)) {
       demands.add_ruled(*use);
       demands.place = demands.place.value_or(reader.place);
     } else {
       demands.add(reader);
     }
   }
+  if (!demands.place && !readers.empty()) demands.place = readers.front().place;
   return demands;
 }
 
@@ -164,31 +165,44 @@ Choice Policy::for_values(const Demands& demands, std::uint64_t count, bool fixe
   return choice;
 }
 
+Choice Policy::for_demands(const Demands& demands, DType type, std::uint64_t count, bool fixed_rate) const {
+  if (demands.exact) return {{}, *demands.exact};
+  if (!is_float(type)) {
+    if (!demands.window || type != DType::bits64) return {};
+    return {{Spec{.encoding = Encoding::window_index, .window = *demands.window}}};
+  }
+  if (!demands.ruled && demands.tolerant.empty()) {
+    // With no limits, every value is inside and decodes as 0: all that a reader of shapes needs.
+    const Interval interval = demands.interval.value_or(Interval{no_limit, no_limit, 0, 0});
+    return {{Spec{.encoding = Encoding::mask, .interval = interval}}};
+  }
+  // A lossy encoding keeps which values are positive, and no other comparison.
+  if (demands.interval && !same_limits(*demands.interval, Interval{})) return {};
+  return for_values(demands, count, fixed_rate);
+}
+
+/// A reader with no known field is the script's own code, which may have packed other bytes in booleans.
+bool Policy::are_booleans_known(std::span<const Reader> readers) const {
+  return std::ranges::none_of(readers, [&](const Reader& reader) {
+    return reader.role == Role::opaque && place(reader.place).field.empty();
+  });
+}
+
+Choice Policy::choose_nothing(std::span<const Reader> readers) const {
+  const Demands demands = gather(readers);
+  Choice choice;
+  choice.place = demands.place.value_or(nowhere);
+  choice.leave_alone = demands.leave_alone;
+  return choice;
+}
+
 Choice Policy::choose(DType type, std::uint64_t count, std::span<const Reader> readers, std::uint64_t seed,
                       Traits traits) const {
   const bool fixed_rate = format_ == Format::fixed_rate || (format_ == Format::automatic && traits.is_queued);
   const Demands demands = gather(readers);
-  const bool reads_values = demands.ruled || !demands.tolerant.empty();
-  Choice choice;
-  // A reader with no known field is the script's own code, which may have packed other bytes in booleans.
-  const auto is_foreign = [&](const Reader& reader) {
-    return reader.role == Role::opaque && place(reader.place).field.empty();
-  };
-  if (fixed_rate && traits.is_boolean && !demands.ruled && std::ranges::none_of(readers, is_foreign)) {
-    choice.spec.encoding = Encoding::mask;
-  } else if (demands.exact) {
-    choice.ground = *demands.exact;
-  } else if (!is_float(type)) {
-    if (demands.window && type == DType::bits64) {
-      choice.spec = {.encoding = Encoding::window_index, .window = *demands.window};
-    }
-  } else if (!reads_values) {
-    // With no limits, every value is inside and decodes as 0: all that a reader of shapes needs.
-    choice.spec = {.encoding = Encoding::mask,
-                   .interval = demands.interval.value_or(Interval{no_limit, no_limit, 0, 0})};
-  } else if (!demands.interval || same_limits(*demands.interval, Interval{})) {
-    choice = for_values(demands, count, fixed_rate);
-  }
+  const bool packs_bits = fixed_rate && traits.is_boolean && !demands.ruled && are_booleans_known(readers);
+  Choice choice =
+      packs_bits ? Choice{{Spec{.encoding = Encoding::mask}}} : for_demands(demands, type, count, fixed_rate);
   const auto complete = [&](Spec& spec) {
     spec.type = type;
     spec.seed = seed;
@@ -200,7 +214,7 @@ Choice Policy::choose(DType type, std::uint64_t count, std::span<const Reader> r
     complete(*choice.probe);
     choice.probe->seed = ~seed;
   }
-  choice.place = demands.place.value_or(readers.empty() ? nowhere : readers.front().place);
+  choice.place = demands.place.value_or(nowhere);
   choice.leave_alone = demands.leave_alone;
   choice.would_wait = fixed_rate && traits.is_queued && choice.spec.encoding == Encoding::exact;
   return choice;

@@ -38,21 +38,26 @@ class Policy {
   [[nodiscard]] const Place& place(PlaceId id) const { return places_.at(id).place; }
   [[nodiscard]] Choice choose(DType type, std::uint64_t count, std::span<const Reader> readers,
                               std::uint64_t seed, Traits traits = {}) const;
+  /// For a tensor that will stay as it is whatever the method says: only `place` and `leave_alone` are set.
+  [[nodiscard]] Choice choose_nothing(std::span<const Reader> readers) const;
   [[nodiscard]] Strategy& strategy() const { return *strategy_; }
 
  private:
   struct Entry {
     Place place;
-    std::optional<Use> use;  ///< Of the first rule that matches.
+    std::optional<Treatment> use;  ///< Of the first rule that matches.
   };
   struct Demands;
 
   [[nodiscard]] Demands gather(std::span<const Reader> readers) const;
+  [[nodiscard]] bool are_booleans_known(std::span<const Reader> readers) const;
+  [[nodiscard]] Choice for_demands(const Demands& demands, DType type, std::uint64_t count,
+                                   bool fixed_rate) const;
   [[nodiscard]] Choice for_values(const Demands& demands, std::uint64_t count, bool fixed_rate) const;
 
   Format format_;
   std::vector<Rule> rules_;
-  std::optional<Use> default_use_;
+  std::optional<Treatment> default_treatment_;
   std::vector<Entry> places_;
   std::unique_ptr<Strategy> strategy_;
 };

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 #include <string_view>
+#include <unordered_map>
 
 #include "policy/method.hpp"
 #include "policy/place.hpp"
@@ -46,7 +47,7 @@ class Schedule {
   };
 
   Needs needs_;
-  std::map<PlaceId, Count> counts_;
+  std::unordered_map<PlaceId, Count> counts_;
   std::string_view cause_ = "schedule";
 };
 

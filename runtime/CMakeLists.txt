@@ -5,7 +5,7 @@ target_sources(comet_runtime PRIVATE host/arena.cpp host/extents.cpp host/host_d
                                      host/workers.cpp)
 
 target_sources(comet_runtime PRIVATE records/in_flight.cpp records/ledger.cpp records/memory_budget.cpp
-                                     records/record.cpp records/runtime.cpp)
+                                     records/record.cpp records/runtime.cpp records/storing.cpp)
 
 target_sources(comet_runtime PRIVATE sampling/backlog.cpp sampling/pass_notes.cpp sampling/sampler.cpp)
 

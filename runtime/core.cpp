@@ -63,16 +63,19 @@ void Core::forget(Handle handle) noexcept {
   const std::lock_guard lock(forgotten_mutex_);
   try {
     forgotten_.push_back(handle);
+    has_forgotten_ = true;
   } catch (const std::bad_alloc&) {
     return;  // The record leaks, which harms no result.
   }
 }
 
 void Core::drain_forgotten() noexcept {
+  if (!has_forgotten_) return;
   std::vector<Handle> handles;
   {
     const std::lock_guard lock(forgotten_mutex_);
     handles.swap(forgotten_);
+    has_forgotten_ = false;
   }
   for (const Handle handle : handles) runtime_.forget(handle);
 }

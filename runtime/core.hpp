@@ -1,6 +1,7 @@
 // One process's instance of the library: everything that a tap talks to, behind one lock.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <mutex>
 #include <vector>
@@ -59,6 +60,7 @@ class Core {
   std::mutex mutex_;
   std::mutex forgotten_mutex_;
   std::vector<Handle> forgotten_;
+  std::atomic<bool> has_forgotten_ = false;  ///< Spares each call the second lock.
   bool forked_ = false;
   PagePool pool_;
   Workers workers_;

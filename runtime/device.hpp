@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <stdexcept>
@@ -30,11 +31,17 @@ struct Buffer {
   bool operator==(const Buffer&) const = default;
 };
 
-/// What a spec with a fixed rate makes of `source`, in segments of so many values.
-inline std::size_t fixed_rate_size(const Spec& spec, const Buffer& source, std::size_t segment_values) {
+/// What a spec with a fixed rate makes of each segment of `source`, which is cut after so many values.
+inline std::vector<std::size_t> fixed_rate_sizes(const Spec& spec, const Buffer& source,
+                                                 std::size_t segment_values) {
   const std::size_t count = source.size / size_of(spec.type);
-  return count / segment_values * max_encoded_size(spec, segment_values) +
-         max_encoded_size(spec, count % segment_values);
+  std::vector<std::size_t> sizes(count / segment_values, max_encoded_size(spec, segment_values));
+  if (count % segment_values != 0) sizes.push_back(max_encoded_size(spec, count % segment_values));
+  return sizes;
+}
+
+inline std::size_t sum_of(std::span<const std::size_t> sizes) {
+  return std::reduce(sizes.begin(), sizes.end());
 }
 
 /// A compressed copy. Destroying it gives its memory back.

@@ -63,12 +63,45 @@ Advice on_small(const Rank& rank, const PlaceEvent* largest, const std::string& 
           "min_tensor_size: " + size_literal(std::max(one_tile, std::bit_floor(each) / 4))};
 }
 
+std::string sentence_on_largest(const PlaceEvent* place) {
+  return place == nullptr ? ""
+                          : " The largest is " + reader_label(*place) + " in " + module_label(*place) + ".";
+}
+
+Advice on_unknown_reader(const PlaceEvent* place, const std::string& lead) {
+  if (place == nullptr || place->op.empty()) {
+    return {lead +
+            "kept exactly because no reader was found for it, so no rule can bound it. "
+            "Recompute that part with torch.utils.checkpoint."};
+  }
+  return {lead + "kept exactly because its reader is unknown." + sentence_on_largest(place) +
+              " If that backward pass tolerates small errors, give it a bound, and check the loss:",
+          rule_for(*place, "{relative_bound: 0.03}")};
+}
+
+const char* remedy_for_exact(const Rank& rank) {
+  if (is_cudnn(rank)) {
+    return " Max pooling, and an activation whose output does not replace its input, read exact values.";
+  }
+  return " Recompute that part with torch.utils.checkpoint, or, for a loss over a large vocabulary, "
+         "compute it in chunks.";
+}
+
+Advice on_unsupported(const Rank& rank, const PlaceEvent* place, const std::string& lead) {
+  const std::string largest = sentence_on_largest(place);
+  if (is_cudnn(rank)) {
+    return {lead + "in tensors that are not one whole allocation of four granules, usually 8 MiB, or more." +
+            largest + " Give each its own cudaMalloc, or raise the batch size."};
+  }
+  return {lead + "in memory that this build leaves alone." + largest +
+          " 'cometctl doctor' shows what it supports."};
+}
+
 Advice on_reason(const Rank& rank, Reason reason, std::uint64_t bytes) {
   const std::string lead =
       format_bytes(bytes) + ", " + percent(bytes, rank.last.stored_bytes) + " of what is stored, is ";
   const PlaceEvent* place = largest_with(rank, reason);
-  const std::string largest =
-      place == nullptr ? "" : " The largest is " + reader_label(*place) + " in " + module_label(*place) + ".";
+  const std::string largest = sentence_on_largest(place);
   switch (reason) {
     case Reason::small:
       return on_small(rank, place, lead);
@@ -77,23 +110,9 @@ Advice on_reason(const Rank& rank, Reason reason, std::uint64_t bytes) {
                   " To store them all the same:",
               "min_ratio: 1"};
     case Reason::unknown_reader:
-      if (place == nullptr || place->op.empty()) {
-        return {lead +
-                "kept exactly because no reader was found for it, so no rule can bound it. "
-                "Recompute that part with torch.utils.checkpoint."};
-      }
-      return {lead + "kept exactly because its reader is unknown." + largest +
-                  " If that backward pass tolerates small errors, give it a bound, and check the loss:",
-              rule_for(*place, "{relative_bound: 0.03}")};
+      return on_unknown_reader(place, lead);
     case Reason::must_be_exact:
-      if (is_cudnn(rank)) {
-        return {
-            lead + "needed bit for bit." + largest +
-            " Max pooling, and an activation whose output does not replace its input, read exact values."};
-      }
-      return {lead + "needed bit for bit." + largest +
-              " Recompute that part with torch.utils.checkpoint, or, for a loss over a large vocabulary, "
-              "compute it in chunks."};
+      return {lead + "needed bit for bit." + largest + remedy_for_exact(rank)};
     case Reason::weight:
       return {lead + "copies or functions of weights, such as autocast makes." + largest +
               " They do not grow with the batch; weights kept in the autocast type need no copy."};
@@ -101,13 +120,7 @@ Advice on_reason(const Rank& rank, Reason reason, std::uint64_t bytes) {
       return {lead + "left as it is by a rule." + largest +
               " Narrow that rule, or give it a tight bound instead."};
     case Reason::unsupported:
-      if (is_cudnn(rank)) {
-        return {lead +
-                "in tensors that are not one whole allocation of four granules, usually 8 MiB, or more." +
-                largest + " Give each its own cudaMalloc, or raise the batch size."};
-      }
-      return {lead + "in memory that this build leaves alone." + largest +
-              " 'cometctl doctor' shows what it supports."};
+      return on_unsupported(rank, place, lead);
     case Reason::within_budget:
       return {lead + "left as it is because memory_budget has room for it. Lower that to save more."};
     case Reason::short_lived:

@@ -5,11 +5,62 @@
 #include <ctime>
 #include <map>
 #include <set>
+#include <span>
 
 #include "profiler/names.hpp"
 #include "profiler/units.hpp"
 
 namespace comet {
+namespace {
+
+/// The memory that one tensor takes, uncompressed and compressed.
+struct Copies {
+  std::uint32_t place = 0;
+  std::uint64_t plain = 0, stored = 0;
+};
+
+/// Of each tensor, once `moments` have passed.
+std::map<std::uint64_t, Copies> copies_after(std::span<const Moment> moments) {
+  std::map<std::uint64_t, Copies> alive;
+  for (const Moment& moment : moments) {
+    Copies& copies = alive[moment.tensor];
+    switch (moment.kind) {
+      case Moment::Kind::saved:
+      case Moment::Kind::decoded:
+        copies = {moment.place, moment.bytes, copies.stored};
+        break;
+      case Moment::Kind::encoded:
+        copies = {moment.place, 0, moment.bytes};
+        break;
+      case Moment::Kind::dropped:
+        copies.plain = 0;
+        break;
+      case Moment::Kind::freed:
+        copies = {};
+        break;
+      case Moment::Kind::idle:
+      case Moment::Kind::backward:
+        break;
+    }
+  }
+  return alive;
+}
+
+std::map<std::uint32_t, std::uint64_t> bytes_by_place(std::span<const Moment> timeline,
+                                                      const std::map<std::uint64_t, Copies>& alive) {
+  // The table of places lists only what was idle, so a weight or an input belongs to none of them.
+  std::set<std::uint64_t> was_idle;
+  for (const Moment& moment : timeline) {
+    if (moment.kind == Moment::Kind::idle) was_idle.insert(moment.tensor);
+  }
+  std::map<std::uint32_t, std::uint64_t> by_place;
+  for (const auto& [tensor, copies] : alive) {
+    if (was_idle.contains(tensor)) by_place[copies.place] += copies.plain + copies.stored;
+  }
+  return by_place;
+}
+
+}  // namespace
 
 std::string module_label(const PlaceEvent& place) { return place.module.empty() ? "(model)" : place.module; }
 
@@ -86,42 +137,7 @@ Peak peak_of(const DetailEvent& detail) {
             .held_bytes = top->held_bytes,
             .plain_bytes = std::ranges::max(timeline, {}, &Moment::plain_bytes).plain_bytes};
 
-  struct Copies {
-    std::uint32_t place = 0;
-    std::uint64_t plain = 0, stored = 0;
-  };
-  std::map<std::uint64_t, Copies> alive;
-  for (auto moment = timeline.begin(); moment <= top; ++moment) {
-    Copies& copies = alive[moment->tensor];
-    switch (moment->kind) {
-      case Moment::Kind::saved:
-      case Moment::Kind::decoded:
-        copies = {moment->place, moment->bytes, copies.stored};
-        break;
-      case Moment::Kind::encoded:
-        copies = {moment->place, 0, moment->bytes};
-        break;
-      case Moment::Kind::dropped:
-        copies.plain = 0;
-        break;
-      case Moment::Kind::freed:
-        copies = {};
-        break;
-      case Moment::Kind::idle:
-      case Moment::Kind::backward:
-        break;
-    }
-  }
-
-  // The table of places lists only what was idle, so a weight or an input belongs to none of them.
-  std::set<std::uint64_t> was_idle;
-  for (const Moment& moment : timeline) {
-    if (moment.kind == Moment::Kind::idle) was_idle.insert(moment.tensor);
-  }
-  std::map<std::uint32_t, std::uint64_t> by_place;
-  for (const auto& [tensor, copies] : alive) {
-    if (was_idle.contains(tensor)) by_place[copies.place] += copies.plain + copies.stored;
-  }
+  auto by_place = bytes_by_place(timeline, copies_after({timeline.begin(), top + 1}));
   std::uint64_t rest = peak.held_bytes;
   for (const PlaceEvent& place : detail.places) {
     const std::uint64_t bytes = std::min(by_place[place.id], rest);

@@ -57,7 +57,7 @@ StoreResult CudaDevice::store(const Spec& spec, const Buffer& source, const Stor
 }
 
 std::size_t CudaDevice::estimate(const Spec& spec, const Buffer& source) {
-  if (spec.width != 0) return fixed_rate_size(spec, source, options_.segment_values);
+  if (spec.width != 0) return sum_of(fixed_rate_sizes(spec, source, options_.segment_values));
   const Queue queue(context_for(source), source.stream);
   const DeviceSpec on_device(queue, spec);
   std::size_t size = 0;

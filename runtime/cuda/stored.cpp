@@ -185,15 +185,14 @@ StoreResult store_at_fixed_rate(const Queue& queue, const Spec& spec, const Buff
                                 const StoreOptions& options, std::size_t segment_values) {
   auto stored =
       std::make_unique<CudaStored>(queue.context(), DeviceSpec(queue, spec), source, segment_values);
-  const std::vector<Segment> segments = segments_of(spec.type, source, segment_values);
-  const auto size_for = [&](const Segment& segment) {
-    return max_encoded_size(spec, segment.values.size() / size_of(spec.type));
-  };
+  const std::vector<std::size_t> sizes = fixed_rate_sizes(spec, source, segment_values);
   std::size_t footprint = 0;
-  for (const Segment& segment : segments) footprint += round_up(size_for(segment), granule);
+  for (const std::size_t size : sizes) footprint += round_up(size, granule);
   if (footprint > options.limit) return {};
-  for (const Segment& segment : segments)
-    encode_fixed_rate(queue, spec, segment, stored->append(queue, size_for(segment)));
+  const std::vector<Segment> segments = segments_of(spec.type, source, segment_values);
+  for (std::size_t index = 0; index < segments.size(); ++index) {
+    encode_fixed_rate(queue, spec, segments[index], stored->append(queue, sizes.at(index)));
+  }
   const auto largest_error = verify(queue, spec, *stored, segments, options);
   return {std::move(stored), largest_error};
 }

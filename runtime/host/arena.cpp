@@ -5,10 +5,23 @@
 #include <new>
 
 namespace comet {
+namespace {
+
+// The heap's alignment, and the most that it adds to a block of a multiple of that size.
+constexpr std::size_t heap_unit = 16;
+
+bool is_on_heap(std::size_t size) { return size > 0 && size <= page_size - heap_unit; }
+
+}  // namespace
 
 Block::Block(PagePool* pool, std::size_t size) {
-  size = round_up(size, page_size);
   if (size == 0) return;
+  if (is_on_heap(size)) {
+    size = round_up(size, heap_unit);
+    bytes_ = {static_cast<std::byte*>(::operator new(size)), size};
+    return;
+  }
+  size = round_up(size, page_size);
   void* start = pool != nullptr ? pool->allocate(size, PagePool::Zone::stored) : nullptr;
   if (start != nullptr) {
     pool_ = pool;
@@ -20,9 +33,13 @@ Block::Block(PagePool* pool, std::size_t size) {
   bytes_ = {static_cast<std::byte*>(start), size};
 }
 
+std::size_t Block::footprint() const { return bytes_.size() + (is_on_heap(bytes_.size()) ? heap_unit : 0); }
+
 Block::~Block() {
   if (pool_ != nullptr) {
     pool_->release(bytes_.data());
+  } else if (is_on_heap(bytes_.size())) {
+    ::operator delete(bytes_.data());
   } else if (!bytes_.empty()) {
     munmap(bytes_.data(), bytes_.size());
   }

@@ -9,7 +9,8 @@
 
 namespace comet {
 
-/// Whole pages, from the pool or else straight from the kernel, and given back on destruction.
+/// Whole pages, from the pool or else straight from the kernel; less than a page comes from the heap.
+/// It is given back on destruction.
 class Block {
  public:
   Block() = default;
@@ -25,6 +26,8 @@ class Block {
   Block& operator=(const Block&) = delete;
 
   [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
+  /// With what its allocator adds.
+  [[nodiscard]] std::size_t footprint() const;
 
  private:
   void swap(Block& other) noexcept {

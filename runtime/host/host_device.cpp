@@ -39,10 +39,9 @@ class HostStored final : public Stored {
 
   /// Makes room for segments of these sizes.
   std::span<const std::span<std::byte>> append(PagePool* pool, std::span<const std::size_t> sizes) {
-    std::size_t total = 0;
-    for (const std::size_t size : sizes) total += size;
-    std::span<std::byte> room = blocks_.emplace_back(pool, total).bytes();
-    block_bytes_ += room.size();
+    const Block& block = blocks_.emplace_back(pool, sum_of(sizes));
+    block_bytes_ += block.footprint();
+    std::span<std::byte> room = block.bytes();
     for (const std::size_t size : sizes) {
       segments_.push_back(room.first(size));
       room = room.subspan(size);
@@ -71,6 +70,8 @@ class HostStored final : public Stored {
   std::vector<std::span<std::byte>> segments_;
   std::size_t block_bytes_ = 0;
 };
+
+bool compares(const StoreOptions& options) { return options.verify || options.measure_error; }
 
 Deviation decode_and_compare(const Spec& spec, std::uint64_t first, std::span<const std::byte> stored,
                              std::span<const std::byte> original, bool verify) {
@@ -105,12 +106,12 @@ StoreResult HostDevice::store(const Spec& spec, const Buffer& source, const Stor
   for (std::size_t start = 0; start < pieces.count(); start += wave_segments) {
     const std::size_t count = std::min(wave_segments, pieces.count() - start);
     std::array<std::size_t, wave_segments> sizes{};
-    std::array<Deviation, wave_segments> deviations{};
+    std::vector<Deviation> deviations(compares(options) ? count : 0);
     workers_.for_each(count, [&](std::size_t slot) {
       const std::size_t index = start + slot;
       const auto out = room.subspan(slot * stride, stride);
       sizes[slot] = encode(spec, pieces.first(index), pieces[index], out);
-      if (options.verify || options.measure_error) {
+      if (compares(options)) {
         deviations[slot] = decode_and_compare(spec, pieces.first(index), out.first(sizes[slot]),
                                               pieces[index], options.verify);
       }
@@ -126,18 +127,16 @@ StoreResult HostDevice::store(const Spec& spec, const Buffer& source, const Stor
 }
 
 StoreResult HostDevice::store_in_place(const Spec& spec, const Buffer& source, const StoreOptions& options) {
-  if (estimate(spec, source) > options.limit) return {};
+  const std::vector<std::size_t> sizes = fixed_rate_sizes(spec, source, segment_values);
+  if (sum_of(sizes) > options.limit) return {};
   const Pieces pieces(spec.type, source, segment_values);
-  std::vector<std::size_t> sizes(pieces.count());
-  for (std::size_t index = 0; index < sizes.size(); ++index)
-    sizes[index] = max_encoded_size(spec, pieces[index].size() / size_of(spec.type));
   auto stored = std::make_unique<HostStored>(spec, workers_);
   const auto segments = stored->append(pool_, sizes);
   if (stored->footprint() > options.limit) return {};
-  std::vector<Deviation> deviations(sizes.size());
+  std::vector<Deviation> deviations(compares(options) ? sizes.size() : 0);
   workers_.for_each(sizes.size(), [&](std::size_t index) {
     encode(spec, pieces.first(index), pieces[index], segments[index]);
-    if (options.verify || options.measure_error)
+    if (compares(options))
       deviations[index] =
           decode_and_compare(spec, pieces.first(index), segments[index], pieces[index], options.verify);
   });
@@ -147,7 +146,7 @@ StoreResult HostDevice::store_in_place(const Spec& spec, const Buffer& source, c
 }
 
 std::size_t HostDevice::estimate(const Spec& spec, const Buffer& source) {
-  if (spec.width != 0) return fixed_rate_size(spec, source, segment_values);
+  if (spec.width != 0) return sum_of(fixed_rate_sizes(spec, source, segment_values));
   const Pieces tiles(spec.type, source, tile_values);
   const auto room = scratch(max_encoded_size(spec, tile_values));
   const std::size_t count = std::min(estimate_tiles, tiles.count());

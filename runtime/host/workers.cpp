@@ -25,14 +25,10 @@ void drain(void* argument) noexcept {
 
 }  // namespace
 
-void Workers::for_each(std::size_t count, const std::function<void(std::size_t)>& job) const {
+void Workers::share_out(std::size_t count, const std::function<void(std::size_t)>& job) const {
   Work work{count, job};
   // Always the whole team: OpenMP ends the threads that a smaller one leaves out.
-  if (team != nullptr && threads > 1 && count > 1) {
-    team(drain, &work, threads, 0);
-  } else {
-    drain(&work);
-  }
+  team(drain, &work, threads, 0);
   if (work.failure) std::rethrow_exception(work.failure);
 }
 

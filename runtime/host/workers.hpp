@@ -14,7 +14,14 @@ struct Workers {
   unsigned threads = 1;
 
   /// Calls `job` for each index below `count`, and rethrows the first exception.
-  void for_each(std::size_t count, const std::function<void(std::size_t)>& job) const;
+  template <class Job>
+  void for_each(std::size_t count, const Job& job) const {
+    if (team != nullptr && threads > 1 && count > 1) return share_out(count, std::cref(job));
+    for (std::size_t index = 0; index < count; ++index) job(index);
+  }
+
+ private:
+  void share_out(std::size_t count, const std::function<void(std::size_t)>& job) const;
 };
 
 }  // namespace comet

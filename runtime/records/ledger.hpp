@@ -27,7 +27,21 @@ class Stopwatch {
 
 class Ledger {
  public:
-  /// A record is taken out before it changes, and put back afterwards.
+  /// Keeps the counts right while a record changes, however the change ends.
+  class Change {
+   public:
+    Change(Ledger& ledger, const Record& record) : ledger_(ledger), record_(record) {
+      ledger_.take_out(record_);
+    }
+    ~Change() { ledger_.put_in(record_); }
+    Change(const Change&) = delete;
+    Change& operator=(const Change&) = delete;
+
+   private:
+    Ledger& ledger_;
+    const Record& record_;
+  };
+
   void take_out(const Record& record) noexcept { count(record, ~std::uint64_t{0}); }
   void put_in(const Record& record) noexcept { count(record, 1); }
   void note(Moment::Kind kind, const Record& record, double duration = 0) noexcept;

@@ -8,9 +8,9 @@ namespace comet {
 namespace {
 
 /// The end, if there is no such reader.
-auto find_claim(auto& claims, ReaderId reader) {
-  const auto found = std::ranges::lower_bound(claims, reader, {}, &Record::Claim::reader);
-  return found != claims.end() && found->reader == reader ? found : claims.end();
+auto find_save(auto& saves, ReaderId reader) {
+  const auto found = std::ranges::lower_bound(saves, reader, {}, &Record::Save::reader);
+  return found != saves.end() && found->reader == reader ? found : saves.end();
 }
 
 }  // namespace
@@ -21,59 +21,61 @@ Record::Record(TensorId tensor, const View& view, ReaderId first_reader)
       type(view.type),
       type_name(view.type_name),
       shape(view.shape.begin(), view.shape.end()),
-      claims_{{.reader = first_reader}},
+      saves_{{.reader = first_reader}},
       newest_reader_(first_reader) {}
 
 void Record::add_reader(ReaderId reader, const View& view) {
-  claims_.push_back({.reader = reader, .restoration_read = restorations_});
+  saves_.push_back({.reader = reader, .restoration_read = restorations_});
   newest_reader_ = reader;
   ++unlabelled_;
   mixed_types |= type_name != view.type_name;
 }
 
 std::size_t Record::index_of(ReaderId reader) const {
-  const auto claim = find_claim(claims_, reader);
-  if (claim == claims_.end()) throw std::out_of_range("no such reader of a saved tensor");
-  return static_cast<std::size_t>(claim - claims_.begin());
+  const auto save = find_save(saves_, reader);
+  if (save == saves_.end()) throw std::out_of_range("no such reader of a saved tensor");
+  return static_cast<std::size_t>(save - saves_.begin());
 }
 
 void Record::label(ReaderId reader, const Reader& label) {
-  Claim& claim = claims_[index_of(reader)];
-  if (!claim.label) --unlabelled_;
-  claim.label = label;
+  Save& save = saves_[index_of(reader)];
+  if (!save.label) --unlabelled_;
+  save.label = label;
 }
 
 void Record::remove_reader(ReaderId reader) noexcept {
-  const auto claim = find_claim(claims_, reader);
-  if (claim == claims_.end()) return;
-  if (!claim->label) --unlabelled_;
+  const auto save = find_save(saves_, reader);
+  if (save == saves_.end()) return;
+  if (!save->label) --unlabelled_;
   auto* restored = std::get_if<state::Restored>(&state_);
-  if (restored != nullptr && claim->restoration_read < restorations_) --restored->unserved_readers;
-  claims_.erase(claim);
+  if (restored != nullptr && save->restoration_read < restorations_) --restored->unserved_readers;
+  saves_.erase(save);
 }
 
+bool Record::has_reader(ReaderId reader) const { return find_save(saves_, reader) != saves_.end(); }
+
 const Reader* Record::label_of(ReaderId reader) const {
-  const auto claim = find_claim(claims_, reader);
-  if (claim == claims_.end()) return nullptr;
-  const std::optional<Reader>& label = claim->label;
+  const auto save = find_save(saves_, reader);
+  if (save == saves_.end()) return nullptr;
+  const std::optional<Reader>& label = save->label;
   return label ? &*label : nullptr;
 }
 
 PlaceId Record::first_place() const {
-  const Reader* label = claims_.empty() ? nullptr : label_of(claims_.front().reader);
+  const Reader* label = saves_.empty() ? nullptr : label_of(saves_.front().reader);
   return label != nullptr ? label->place : nowhere;
 }
 
 Need Record::need(ReaderId reader, Asker asker) const {
-  const Claim& claim = claims_[index_of(reader)];
-  if (asker == Asker::script && claim.reader <= last_masked_reader_) return Need::values_dropped;
+  const Save& save = saves_[index_of(reader)];
+  if (asker == Asker::script && save.reader <= last_masked_reader_) return Need::values_dropped;
   if (is<state::Stored>()) return Need::restore;
   return is<state::Restored>() ? Need::use_restored : Need::use_original;
 }
 
 void Record::note_read(ReaderId reader) {
   const bool is_first_read =
-      std::exchange(claims_[index_of(reader)].restoration_read, restorations_) < restorations_;
+      std::exchange(saves_[index_of(reader)].restoration_read, restorations_) < restorations_;
   auto* restored = std::get_if<state::Restored>(&state_);
   if (restored != nullptr && is_first_read) --restored->unserved_readers;
 }
@@ -132,7 +134,7 @@ void Record::note_restored() {
   require<state::Stored, state::Restored>("be restored");
   auto& copy =
       is<state::Stored>() ? std::get<state::Stored>(state_).copy : std::get<state::Restored>(state_).copy;
-  state_ = state::Restored{std::move(copy), claims_.size()};
+  state_ = state::Restored{std::move(copy), saves_.size()};
   ++restorations_;
 }
 

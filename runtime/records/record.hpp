@@ -78,7 +78,7 @@ struct Restored {
 class Record {
  public:
   /// One save of the storage, by one node.
-  struct Claim {
+  struct Save {
     ReaderId reader = 0;
     std::optional<Reader> label;
     std::uint64_t restoration_read = 0;  ///< The number of the last restoration that it has read.
@@ -97,11 +97,12 @@ class Record {
   double encode_seconds = 0;
 
   void add_reader(ReaderId reader, const View& view);
-  /// Throws if there is no such reader, as do `need` and `note_read`.
+  /// The last label counts. Throws if there is no such reader, as do `need` and `note_read`.
   void label(ReaderId reader, const Reader& label);
   void remove_reader(ReaderId reader) noexcept;
   /// Oldest first.
-  [[nodiscard]] std::span<const Claim> claims() const { return claims_; }
+  [[nodiscard]] std::span<const Save> saves() const { return saves_; }
+  [[nodiscard]] bool has_reader(ReaderId reader) const;
   /// Null if there is no such reader, or it has no label.
   [[nodiscard]] const Reader* label_of(ReaderId reader) const;
   /// Of the oldest reader.
@@ -155,7 +156,7 @@ class Record {
   [[nodiscard]] std::size_t index_of(ReaderId reader) const;
 
   std::variant<state::InUse, state::Encoding, state::Kept, state::Stored, state::Restored> state_;
-  std::vector<Claim> claims_;
+  std::vector<Save> saves_;
   std::size_t unlabelled_ = 1;
   ReaderId newest_reader_;
   ReaderId last_masked_reader_ = 0;  ///< The values were dropped for the readers up to this one.

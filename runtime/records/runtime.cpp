@@ -1,6 +1,5 @@
 #include "runtime/records/runtime.hpp"
 
-#include <algorithm>
 #include <stdexcept>
 #include <utility>
 
@@ -13,103 +12,60 @@ constexpr ReaderId label_patience = 64;
 // Bounds loosen over the first samples, so a missed budget is news only from this step on.
 constexpr std::uint64_t settling_steps = 10;
 
-// An estimate from a few tiles is rough, so it rules out only what misses the limit by this factor.
-constexpr double estimate_margin = 1.1;
-
-Reason reason_for(Ground ground) {
-  switch (ground) {
-    case Ground::method:
-      return Reason::low_ratio;
-    case Ground::unknown_reader:
-      return Reason::unknown_reader;
-    case Ground::weight:
-      return Reason::weight;
-    case Ground::rule:
-      return Reason::rule;
-    case Ground::reader:
-      break;
-  }
-  return Reason::must_be_exact;
-}
-
-bool is_lossy(const Spec& spec) {
-  return spec.encoding != Encoding::exact && spec.encoding != Encoding::mask &&
-         spec.encoding != Encoding::window_index;
-}
-
-Verdict release_of(const Record& record) {
-  return record.drops_values() ? Verdict::release_values : Verdict::release;
-}
-
 }  // namespace
-
-/// Keeps the ledger right while a record changes, however the change ends.
-class Runtime::Change {
- public:
-  Change(Ledger& ledger, const Record& record) : ledger_(ledger), record_(record) {
-    ledger_.take_out(record_);
-  }
-  ~Change() { ledger_.put_in(record_); }
-  Change(const Change&) = delete;
-  Change& operator=(const Change&) = delete;
-
- private:
-  Ledger& ledger_;
-  const Record& record_;
-};
 
 Runtime::Runtime(const Settings& settings, Policy& policy, Report& report, DeviceLookup devices)
     : settings_(settings), policy_(policy), report_(report), devices_(std::move(devices)), budget_(settings) {
   ledger_.begin_step(report_.wants_detail(1));
 }
 
-const Record* Runtime::find(TensorId tensor) const {
-  const auto found = records_.find(tensor);
-  return found != records_.end() ? &found->second : nullptr;
-}
-
 Handle Runtime::save(TensorId tensor, const View& view) {
   report_.open();
   const ReaderId reader = ++last_reader_;
-  if (const auto known = records_.find(tensor); known != records_.end()) {
-    call_off(known->second);  // The encoding was chosen without this reader.
-    known->second.add_reader(reader, view);
+  if (Record* known = records_.find(tensor)) {
+    call_off(*known);  // The encoding was chosen without this reader.
+    known->add_reader(reader, view);
     return {tensor, reader};
   }
-  tensor = ++last_tensor_;
-  const Record& record = records_.try_emplace(records_.end(), tensor, tensor, view, reader)->second;
+  const Record& record = records_.add(view, reader);
+  const Handle handle{record.id, reader};
   ledger_.put_in(record);
   ledger_.note(Moment::Kind::saved, record);
   try {
     if (record.size >= settings_.min_tensor_size) watch_.add(record);
   } catch (...) {
-    forget({tensor, reader});
+    forget(handle);
     throw;
   }
-  return {tensor, reader};
+  return handle;
 }
 
 void Runtime::label(Handle handle, const Reader& reader) {
   records_.at(handle.tensor).label(handle.reader, reader);
 }
 
+bool Runtime::has_reader(Handle handle) const {
+  const Record* record = records_.find(handle.tensor);
+  return record != nullptr && record->has_reader(handle.reader);
+}
+
 const Reader* Runtime::label_of(Handle handle) const {
-  const Record* record = find(handle.tensor);
+  const Record* record = records_.find(handle.tensor);
   return record != nullptr ? record->label_of(handle.reader) : nullptr;
 }
 
 void Runtime::forget(Handle handle) noexcept {
-  const auto found = records_.find(handle.tensor);
-  if (found == records_.end()) return;
-  Record& record = found->second;
+  Record* found = records_.find(handle.tensor);
+  if (found == nullptr) return;
+  Record& record = *found;
   record.remove_reader(handle.reader);
-  if (!record.claims().empty()) return;
+  if (!record.saves().empty()) return;
   ledger_.take_out(record);
   ledger_.note(Moment::Kind::freed, record);
   watch_.remove(record);
   if (record.is<state::Encoding>()) in_flight_.remove(record);
   budget_.forget(handle.tensor);
-  records_.erase(found);
+  records_.erase(record);
 }
 
 void Runtime::call_off(Record& record) {
@@ -131,14 +87,14 @@ std::size_t Runtime::due(std::span<TensorId, WatchList::most_due> out) {
 
 std::vector<TensorId> Runtime::unsettled() const {
   std::vector<TensorId> tensors;
-  for (const auto& [id, record] : records_) {
+  for (const auto& [id, record] : records_.all()) {
     if (!record.is_decided() || record.is<state::Restored>()) tensors.push_back(id);
   }
   return tensors;
 }
 
 bool Runtime::wants_offer(TensorId tensor, bool last_call) const {
-  const Record* record = find(tensor);
+  const Record* record = records_.find(tensor);
   return record != nullptr && wants_offer(*record, last_call);
 }
 
@@ -172,7 +128,7 @@ Verdict Runtime::offer(TensorId tensor, const Buffer& buffer, bool last_call) {
   }
   if (record.is<state::Stored>()) return release_of(record);
   if (tensor == victim_.tensor) {
-    const Change change(ledger_, record);
+    const Ledger::Change change(ledger_, record);
     record.reconsider();  // A victim's stored copy is exact, so `buffer` holds the original values.
   }
   if (record.is<state::Kept>()) return Verdict::keep;
@@ -180,7 +136,7 @@ Verdict Runtime::offer(TensorId tensor, const Buffer& buffer, bool last_call) {
   watch_.remove(record);
   if (record.is<state::InUse>()) return begin_store(record, buffer, last_call);
   {
-    const Change change(ledger_, record);
+    const Ledger::Change change(ledger_, record);
     record.drop_restored();
   }
   ledger_.note(Moment::Kind::dropped, record);
@@ -193,134 +149,12 @@ void Runtime::leave(TensorId tensor, Reason reason) {
   watch_.remove(record);
   record.choice.place = record.first_place();
   ledger_.note(Moment::Kind::idle, record);
-  const Change change(ledger_, record);
+  const Ledger::Change change(ledger_, record);
   record.keep({reason});
 }
 
-/// Takes a store one `step` further. Any failure leaves the original.
-template <typename Step>
-Verdict Runtime::advance(Record& record, const Buffer& buffer, Step step) {
-  const Stopwatch clock;
-  {
-    const Change change(ledger_, record);
-    record.size = buffer.size;
-    try {
-      apply(record, buffer, step());
-    } catch (const Unavailable&) {
-      record.keep({Reason::unsupported});
-    } catch (const std::exception& error) {
-      record.keep({Reason::fault});
-      report_.warn("store", std::string("a tensor stays uncompressed: ") + error.what());
-    }
-  }
-  const double seconds = clock.seconds();
-  record.encode_seconds += seconds;
-  ledger_.add_encoding(seconds);
-  if (!record.is<state::Stored>()) return record.is<state::Kept>() ? Verdict::keep : Verdict::wait;
-  ledger_.note(Moment::Kind::encoded, record, seconds);
-  return release_of(record);
-}
-
-void Runtime::apply(Record& record, const Buffer& buffer, Outcome outcome) {
-  if (const auto* declined = std::get_if<state::Kept>(&outcome)) {
-    record.keep(*declined);
-    return;
-  }
-  auto& result = std::get<StoreResult>(outcome);
-  if (result.pending) {
-    in_flight_.add(record);
-    record.begin_encoding(buffer, std::move(result.pending));
-    return;
-  }
-  const std::size_t taken = result.stored ? result.stored->footprint() : record.size;
-  last_shares_[record.choice.place] = static_cast<double>(taken) / static_cast<double>(record.size);
-  record.largest_error = result.largest_error;
-  if (result.stored) {
-    record.store(std::move(result.stored));
-  } else {
-    record.keep({reason_for(record.choice.ground)});
-  }
-}
-
-Verdict Runtime::begin_store(Record& record, const Buffer& buffer, bool last_call) {
-  ledger_.note(Moment::Kind::idle, record);
-  const Verdict verdict = advance(record, buffer, [&] { return try_store(record, buffer); });
-  return verdict == Verdict::wait && last_call ? end_store(record, buffer, last_call) : verdict;
-}
-
-Verdict Runtime::end_store(Record& record, const Buffer& buffer, bool last_call) {
-  Verdict verdict = Verdict::wait;
-  while (verdict == Verdict::wait && wants_offer(record, last_call)) {
-    Pending& pending = *record.as<state::Encoding>()->pending;
-    obstacle_ = pending.is_ready() ? nullptr : pending.fence();
-    if (obstacle_) return Verdict::blocked;
-    in_flight_.remove(record);
-    verdict = advance(record, buffer, [&] { return record.end_encoding()->finish(); });
-  }
-  return verdict;
-}
-
-void Runtime::choose_encoding(Record& record, const Buffer& buffer, const Device* device) {
-  labels_.clear();
-  for (const Record::Claim& claim : record.claims()) labels_.push_back(claim.label.value_or(Reader{}));
-  const DType type =
-      record.mixed_types || buffer.size % size_of(record.type) != 0 ? DType::bits8 : record.type;
-  const Traits traits{.is_queued = device != nullptr && device->is_queued(),
-                      .is_boolean = !record.mixed_types && record.type_name == "bool"};
-  record.choice = policy_.choose(type, buffer.size / size_of(type), labels_, seed_ + record.id, traits);
-}
-
-Runtime::Outcome Runtime::try_store(Record& record, const Buffer& buffer) {
-  Device* device = devices_(buffer.device);
-  choose_encoding(record, buffer, device);
-  Choice& choice = record.choice;
-  const auto probe = std::exchange(choice.probe, std::nullopt);  // Only what may be lossy is sampled.
-  if (choice.leave_alone) return state::Kept{Reason::rule};
-  if (buffer.size < std::max<std::uint64_t>(settings_.min_tensor_size, 1)) return state::Kept{Reason::small};
-  if (device == nullptr || !device->accepts(buffer)) return state::Kept{Reason::unsupported};
-  if (budget_.is_set() && record.id != victim_.tensor) {
-    budget_.spare(record);
-    return state::Kept{Reason::within_budget};
-  }
-  if (budget_.is_set() && !victim_.may_lose && is_lossy(choice.spec)) {
-    budget_.keep_exact(record);
-    choice.would_wait = device->is_queued() && choice.spec.width != 0;
-    choice.spec = {.type = choice.spec.type};
-  } else {
-    choice.probe = probe;
-  }
-  return encode(record, buffer, *device);
-}
-
-Runtime::Outcome Runtime::encode(const Record& record, const Buffer& buffer, Device& device) {
-  const Spec& spec = record.choice.spec;
-  if (settings_.format == Format::fixed_rate && is_lossy(spec) && spec.width == 0) {
-    report_.warn("format",
-                 "`format: fixed_rate` cannot keep an absolute bound, and does not apply to comet, acgc or "
-                 "gist; those tensors take the entropy format");
-  }
-  const auto size = static_cast<double>(buffer.size);
-  const std::size_t limit = settings_.min_ratio > 0
-                                ? static_cast<std::size_t>(size / std::max(settings_.min_ratio, 1e-3))
-                                : SIZE_MAX;
-  if (settings_.method == Method::observe) {
-    const std::size_t estimate = record.choice.would_wait ? buffer.size : device.estimate(spec, buffer);
-    return state::Kept{Reason::observing, estimate > limit ? buffer.size : estimate};
-  }
-  if (record.choice.would_wait) return StoreResult{};
-  if (spec.encoding == Encoding::exact && limit != SIZE_MAX && !device.is_queued() &&
-      static_cast<double>(device.estimate(spec, buffer)) > estimate_margin * static_cast<double>(limit)) {
-    return StoreResult{};
-  }
-  StoreOptions options{limit, settings_.verify, is_lossy(spec) && ledger_.detailed()};
-  if (const auto last = last_shares_.find(record.choice.place); last != last_shares_.end()) {
-    options.expected = static_cast<std::size_t>(last->second * size);
-  }
-  return device.store(spec, buffer, options);
-}
-
 bool Runtime::is_released(TensorId tensor) const {
-  const Record* record = find(tensor);
+  const Record* record = records_.find(tensor);
   return record != nullptr && record->is<state::Stored>();
 }
 
@@ -336,7 +170,7 @@ void Runtime::restore(TensorId tensor, const Buffer& target) {
   copy->restore(target);
   watch_.add(record);
   {
-    const Change change(ledger_, record);
+    const Ledger::Change change(ledger_, record);
     record.note_restored();
   }
   ledger_.note(Moment::Kind::decoded, record, clock.seconds());
@@ -357,7 +191,7 @@ void Runtime::keep_restored(Record& record) {
   call_off(record);
   if (!record.is<state::Restored>()) return;
   watch_.remove(record);
-  const Change change(ledger_, record);
+  const Ledger::Change change(ledger_, record);
   record.keep({Reason::unknown_reader});
 }
 
@@ -365,11 +199,11 @@ void Runtime::begin_backward() {
   report_.write(ledger_.begin_backward());
   in_flight_.scale_to(ledger_.last_step().stored_bytes);
   if (budget_.is_set()) {
-    const auto miss = budget_.review(records_, ledger_.held());
+    const auto miss = budget_.review(records_.all(), ledger_.held());
     if (miss && ledger_.totals().steps >= settling_steps) report_.warn("memory_budget", *miss);
   }
   if (!ledger_.detailed()) return;
-  for (const auto& [id, record] : records_) ledger_.describe(record, policy_);
+  for (const auto& [id, record] : records_.all()) ledger_.describe(record, policy_);
 }
 
 void Runtime::end_backward() {

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <unordered_map>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -19,6 +20,7 @@
 #include "runtime/records/ledger.hpp"
 #include "runtime/records/memory_budget.hpp"
 #include "runtime/records/record.hpp"
+#include "runtime/records/record_table.hpp"
 #include "runtime/records/watch_list.hpp"
 
 namespace comet {
@@ -48,6 +50,8 @@ class Runtime {
   /// Adds a reader to `tensor`, or to a new record if there is no such tensor.
   Handle save(TensorId tensor, const View& view);
   void label(Handle handle, const Reader& reader);
+  /// False once it is forgotten.
+  [[nodiscard]] bool has_reader(Handle handle) const;
   /// Null if it has none. Good until the next `save` or `forget`.
   [[nodiscard]] const Reader* label_of(Handle handle) const;
   /// The record goes with its last reader.
@@ -92,17 +96,23 @@ class Runtime {
   void begin_backward();
   void end_backward();
 
-  [[nodiscard]] const std::map<TensorId, Record>& records() const { return records_; }
+  [[nodiscard]] const std::map<TensorId, Record>& records() const { return records_.all(); }
   [[nodiscard]] Ledger& ledger() { return ledger_; }
 
  private:
-  class Change;
-
   /// What came of an attempt to store, or why none was made.
   using Outcome = std::variant<StoreResult, state::Kept>;
 
-  [[nodiscard]] const Record* find(TensorId tensor) const;
   [[nodiscard]] bool wants_offer(const Record& record, bool last_call) const;
+  /// Gives up its store, if one is in flight.
+  void call_off(Record& record);
+  void keep_restored(Record& record);
+  static Verdict release_of(const Record& record) {
+    return record.drops_values() ? Verdict::release_values : Verdict::release;
+  }
+
+  // In storing.cpp.
+  void keep_small(Record& record, const Buffer& buffer);
   Verdict begin_store(Record& record, const Buffer& buffer, bool last_call);
   /// Ends the store of a record in flight if it can, or has to.
   Verdict end_store(Record& record, const Buffer& buffer, bool last_call);
@@ -112,25 +122,22 @@ class Runtime {
   Outcome try_store(Record& record, const Buffer& buffer);
   void choose_encoding(Record& record, const Buffer& buffer, const Device* device);
   Outcome encode(const Record& record, const Buffer& buffer, Device& device);
-  /// Gives up its store, if one is in flight.
-  void call_off(Record& record);
-  void keep_restored(Record& record);
+  std::span<const Reader> labels_of(const Record& record);
 
   const Settings& settings_;
   Policy& policy_;
   Report& report_;
   DeviceLookup devices_;
   std::uint64_t seed_ = 0;
-  std::map<TensorId, Record> records_;
+  RecordTable records_;
   WatchList watch_;
   InFlight in_flight_;
   std::shared_ptr<Fence> obstacle_;
   MemoryBudget budget_;
   MemoryBudget::Victim victim_;
-  std::map<PlaceId, double> last_shares_;  ///< Of its size that each place's last tensor took.
-  std::vector<Reader> labels_;             ///< Scratch for `choose_encoding`.
+  std::unordered_map<PlaceId, double> last_shares_;  ///< Of its size that each place's last tensor took.
+  std::vector<Reader> labels_;                       ///< What `labels_of` gave last.
   Ledger ledger_;
-  TensorId last_tensor_ = 0;
   ReaderId last_reader_ = 0;
 };
 

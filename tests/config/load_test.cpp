@@ -72,7 +72,7 @@ TEST(Policy, EveryKeyReachesItsField) {
   EXPECT_EQ(s.min_ratio, 0);
   EXPECT_EQ(s.host_pool_size, 1500U);
   EXPECT_TRUE(s.verify);
-  EXPECT_EQ(s.fixed.kind, Use::Kind::absolute_bound);
+  EXPECT_EQ(s.fixed.kind, Treatment::Kind::absolute_bound);
   EXPECT_EQ(s.fixed.bound, 0.001);
   EXPECT_EQ(s.comet.interval, 2000U);
   EXPECT_EQ(s.comet.momentum_fraction, 0.5);
@@ -88,9 +88,9 @@ TEST(Policy, EveryKeyReachesItsField) {
   EXPECT_EQ(s.rules[0].match.module, "head.*");
   EXPECT_EQ(s.rules[0].match.op, std::nullopt);
   EXPECT_EQ(s.rules[0].match.field, "input");
-  EXPECT_EQ(s.rules[0].use.kind, Use::Kind::uncompressed);
+  EXPECT_EQ(s.rules[0].use.kind, Treatment::Kind::uncompressed);
   EXPECT_EQ(s.rules[1].match.op, "Convolution");
-  EXPECT_EQ(s.rules[1].use.kind, Use::Kind::relative_bound);
+  EXPECT_EQ(s.rules[1].use.kind, Treatment::Kind::relative_bound);
   EXPECT_EQ(s.rules[1].use.bound, 0.25);
 }
 

@@ -23,7 +23,7 @@ Choice choice_for(const std::vector<Place>& places, std::vector<Rule> rules = {}
   return policy.choose(type, 1000, readers, 1);
 }
 
-constexpr Use relative(double bound) { return {Use::Kind::relative_bound, bound}; }
+constexpr Treatment relative(double bound) { return {Treatment::Kind::relative_bound, bound}; }
 
 TEST(Policy, SignsAndShapesTakeAMask) { EXPECT_EQ(choice_for({relu, pool}).spec.encoding, Encoding::mask); }
 
@@ -42,7 +42,7 @@ TEST(Policy, OneReaderThatNeedsEveryBitDecides) {
 }
 
 TEST(Policy, TheFirstRuleThatMatchesWins) {
-  const std::vector<Rule> rules{{{.module = "head.*"}, {Use::Kind::exact}}, {{}, relative(0.5)}};
+  const std::vector<Rule> rules{{{.module = "head.*"}, {Treatment::Kind::exact}}, {{}, relative(0.5)}};
   EXPECT_EQ(choice_for({head}, rules).spec.encoding, Encoding::exact);
   EXPECT_EQ(choice_for({convolution}, rules).spec.bound, 0.5F);
   EXPECT_EQ(choice_for({convolution, head}, rules).spec.encoding, Encoding::exact);
@@ -90,7 +90,7 @@ TEST(Format, AProbeHasTheWidthOfWhatIsStored) {
 TEST(Format, PublishedMethodsAndAbsoluteBoundsKeepTheirCodecs) {
   for (const Method method : {Method::comet, Method::acgc, Method::gist, Method::fixed}) {
     const Settings settings{
-        .method = method, .format = Format::fixed_rate, .fixed = {Use::Kind::absolute_bound, 0.5}};
+        .method = method, .format = Format::fixed_rate, .fixed = {Treatment::Kind::absolute_bound, 0.5}};
     const Choice choice = choice_under(settings, Role::convolution, on_gpu);
     EXPECT_NE(choice.spec.encoding, Encoding::exact);
     EXPECT_EQ(choice.spec.width, 0);
@@ -112,7 +112,7 @@ TEST(Format, BooleansTakeABitUnlessARuleOrTheScriptsOwnCodeMayWantTheirBytes) {
   const Place dropout{.op = "NativeDropout", .field = "result1"};
   EXPECT_EQ(width(dropout, {}, true), 1);
   EXPECT_EQ(width(dropout, {}, false), 0);
-  EXPECT_EQ(width(dropout, {{{}, {Use::Kind::exact}}}, true), 0);
+  EXPECT_EQ(width(dropout, {{{}, {Treatment::Kind::exact}}}, true), 0);
   EXPECT_EQ(width({.op = "ScriptsFunction"}, {}, true), 0);
 }
 

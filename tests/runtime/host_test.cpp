@@ -96,6 +96,16 @@ TEST(PagePool, RefusesWhatDoesNotFitAndABlockGoesToTheKernel) {
   EXPECT_EQ(large.bytes().size(), 3 * granule);
 }
 
+TEST(Block, LessThanAPageTakesLessThanAPage) {
+  PagePool pool(2 * granule, 0);
+  for (const std::size_t size : {1U, 1000U, 4080U}) {
+    const Block block(&pool, size);
+    EXPECT_GE(block.bytes().size(), size);
+    EXPECT_LT(block.footprint(), size + 32);
+  }
+  EXPECT_EQ(Block(&pool, page_size - 1).footprint(), page_size);
+}
+
 TEST(PagePool, BuffersKeepTheirContentsAmongThreads) {
   // Nothing is kept warm, since ThreadSanitizer does not follow pages that mremap moves.
   PagePool pool(64 * granule, 0);

@@ -41,8 +41,10 @@ TEST_F(Lifetime, IsStoredRestoredDroppedAndFreed) {
   runtime.note_read(handle, Asker::its_node);
   EXPECT_EQ(runtime.idle(handle.tensor, tensor.buffer(), false), Verdict::release);
   EXPECT_TRUE(restored(handle) == reference(spec, values));
+  EXPECT_TRUE(runtime.has_reader(handle));
   runtime.forget(handle);
   runtime.forget(handle);
+  EXPECT_FALSE(runtime.has_reader(handle));
   EXPECT_TRUE(runtime.records().empty());
   EXPECT_TRUE(program.due().empty());
 }
@@ -94,7 +96,7 @@ TEST_F(Lifetime, IsKeptWithAReasonWhereStoringDoesNotPay) {
   EXPECT_EQ(reason(device, Role::linear, [](Settings& s) { s.method = Method::observe; }), Reason::observing);
   EXPECT_EQ(reason(device, Role::linear,
                    [](Settings& s) {
-                     s.rules = {{{}, {Use::Kind::uncompressed}}};
+                     s.rules = {{{}, {Treatment::Kind::uncompressed}}};
                    }),
             Reason::rule);
   EXPECT_EQ(reason(nullptr, Role::linear, [](Settings&) {}), Reason::unsupported);
@@ -189,6 +191,15 @@ TEST_F(Lifetime, TheLedgerCountsWhatOnlyBackwardHolds) {
   runtime.begin_backward();
   EXPECT_EQ(step.step, 2);
   EXPECT_EQ(step.saved_bytes + step.stored_bytes, 0);
+}
+
+TEST_F(Lifetime, EachOfThousandsOfRecordsIsFoundUntilItIsForgotten) {
+  std::vector<Handle> handles(3000);
+  for (Handle& handle : handles) handle = runtime.save(0, floats_view(size));
+  for (std::size_t index = 0; index < handles.size(); index += 3) runtime.forget(handles[index]);
+  for (std::size_t index = 0; index < handles.size(); ++index) {
+    ASSERT_EQ(runtime.has_reader(handles[index]), index % 3 != 0) << index;
+  }
 }
 
 TEST_F(Lifetime, EveryWatchedTensorComesUpInTurnAndTheNewestAlways) {

@@ -19,7 +19,7 @@ inline Settings fixed_settings(Format format = Format::entropy) {
           .format = format,
           .min_tensor_size = 1024,
           .host_pool_size = 0,
-          .fixed = {Use::Kind::relative_bound, fixed_bound}};
+          .fixed = {Treatment::Kind::relative_bound, fixed_bound}};
 }
 
 inline View floats_view(std::size_t size) { return {size, DType::float32, "float32", {}}; }

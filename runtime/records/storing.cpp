@@ -1,0 +1,175 @@
+// The part of Runtime that takes an idle tensor from the policy's choice to a stored copy, or to a reason.
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "runtime/records/runtime.hpp"
+
+namespace comet {
+namespace {
+
+// An estimate from a few tiles is rough, so it rules out only what misses the limit by this factor.
+constexpr double estimate_margin = 1.1;
+
+Reason reason_for(Ground ground) {
+  switch (ground) {
+    case Ground::method:
+      return Reason::low_ratio;
+    case Ground::unknown_reader:
+      return Reason::unknown_reader;
+    case Ground::weight:
+      return Reason::weight;
+    case Ground::rule:
+      return Reason::rule;
+    case Ground::reader:
+      break;
+  }
+  return Reason::must_be_exact;
+}
+
+bool is_lossy(const Spec& spec) {
+  return spec.encoding != Encoding::exact && spec.encoding != Encoding::mask &&
+         spec.encoding != Encoding::window_index;
+}
+
+}  // namespace
+
+/// Takes a store one `step` further. Any failure leaves the original.
+template <typename Step>
+Verdict Runtime::advance(Record& record, const Buffer& buffer, Step step) {
+  const Stopwatch clock;
+  {
+    const Ledger::Change change(ledger_, record);
+    record.size = buffer.size;
+    try {
+      apply(record, buffer, step());
+    } catch (const Unavailable&) {
+      record.keep({Reason::unsupported});
+    } catch (const std::exception& error) {
+      record.keep({Reason::fault});
+      report_.warn("store", std::string("a tensor stays uncompressed: ") + error.what());
+    }
+  }
+  const double seconds = clock.seconds();
+  record.encode_seconds += seconds;
+  ledger_.add_encoding(seconds);
+  if (!record.is<state::Stored>()) return record.is<state::Kept>() ? Verdict::keep : Verdict::wait;
+  ledger_.note(Moment::Kind::encoded, record, seconds);
+  return release_of(record);
+}
+
+void Runtime::apply(Record& record, const Buffer& buffer, Outcome outcome) {
+  if (const auto* declined = std::get_if<state::Kept>(&outcome)) {
+    record.keep(*declined);
+    return;
+  }
+  auto& result = std::get<StoreResult>(outcome);
+  if (result.pending) {
+    in_flight_.add(record);
+    record.begin_encoding(buffer, std::move(result.pending));
+    return;
+  }
+  const std::size_t taken = result.stored ? result.stored->footprint() : record.size;
+  last_shares_[record.choice.place] = static_cast<double>(taken) / static_cast<double>(record.size);
+  record.largest_error = result.largest_error;
+  if (result.stored) {
+    record.store(std::move(result.stored));
+  } else {
+    record.keep({reason_for(record.choice.ground)});
+  }
+}
+
+/// Most of a model's saved tensors can be small ones, so they cost no proposal and no reading of the clock.
+void Runtime::keep_small(Record& record, const Buffer& buffer) {
+  record.choice = policy_.choose_nothing(labels_of(record));
+  const Ledger::Change change(ledger_, record);
+  record.size = buffer.size;
+  record.keep({record.choice.leave_alone ? Reason::rule : Reason::small});
+}
+
+Verdict Runtime::begin_store(Record& record, const Buffer& buffer, bool last_call) {
+  ledger_.note(Moment::Kind::idle, record);
+  if (buffer.size < std::max<std::uint64_t>(settings_.min_tensor_size, 1)) {
+    keep_small(record, buffer);
+    return Verdict::keep;
+  }
+  const Verdict verdict = advance(record, buffer, [&] { return try_store(record, buffer); });
+  return verdict == Verdict::wait && last_call ? end_store(record, buffer, last_call) : verdict;
+}
+
+Verdict Runtime::end_store(Record& record, const Buffer& buffer, bool last_call) {
+  Verdict verdict = Verdict::wait;
+  while (verdict == Verdict::wait && wants_offer(record, last_call)) {
+    Pending& pending = *record.as<state::Encoding>()->pending;
+    obstacle_ = pending.is_ready() ? nullptr : pending.fence();
+    if (obstacle_) return Verdict::blocked;
+    in_flight_.remove(record);
+    verdict = advance(record, buffer, [&] { return record.end_encoding()->finish(); });
+  }
+  return verdict;
+}
+
+std::span<const Reader> Runtime::labels_of(const Record& record) {
+  labels_.clear();
+  for (const Record::Save& save : record.saves()) labels_.push_back(save.label.value_or(Reader{}));
+  return labels_;
+}
+
+void Runtime::choose_encoding(Record& record, const Buffer& buffer, const Device* device) {
+  const DType type =
+      record.mixed_types || buffer.size % size_of(record.type) != 0 ? DType::bits8 : record.type;
+  const Traits traits{.is_queued = device != nullptr && device->is_queued(),
+                      .is_boolean = !record.mixed_types && record.type_name == "bool"};
+  record.choice =
+      policy_.choose(type, buffer.size / size_of(type), labels_of(record), seed_ + record.id, traits);
+}
+
+Runtime::Outcome Runtime::try_store(Record& record, const Buffer& buffer) {
+  Device* device = devices_(buffer.device);
+  choose_encoding(record, buffer, device);
+  Choice& choice = record.choice;
+  const auto probe = std::exchange(choice.probe, std::nullopt);  // Only what may be lossy is sampled.
+  if (choice.leave_alone) return state::Kept{Reason::rule};
+  if (device == nullptr || !device->accepts(buffer)) return state::Kept{Reason::unsupported};
+  if (budget_.is_set() && record.id != victim_.tensor) {
+    budget_.spare(record);
+    return state::Kept{Reason::within_budget};
+  }
+  if (budget_.is_set() && !victim_.may_lose && is_lossy(choice.spec)) {
+    budget_.keep_exact(record);
+    choice.would_wait = device->is_queued() && choice.spec.width != 0;
+    choice.spec = {.type = choice.spec.type};
+  } else {
+    choice.probe = probe;
+  }
+  return encode(record, buffer, *device);
+}
+
+Runtime::Outcome Runtime::encode(const Record& record, const Buffer& buffer, Device& device) {
+  const Spec& spec = record.choice.spec;
+  if (settings_.format == Format::fixed_rate && is_lossy(spec) && spec.width == 0) {
+    report_.warn("format",
+                 "`format: fixed_rate` cannot keep an absolute bound, and does not apply to comet, acgc or "
+                 "gist; those tensors take the entropy format");
+  }
+  const auto size = static_cast<double>(buffer.size);
+  const std::size_t limit = settings_.min_ratio > 0
+                                ? static_cast<std::size_t>(size / std::max(settings_.min_ratio, 1e-3))
+                                : SIZE_MAX;
+  if (settings_.method == Method::observe) {
+    const std::size_t estimate = record.choice.would_wait ? buffer.size : device.estimate(spec, buffer);
+    return state::Kept{Reason::observing, estimate > limit ? buffer.size : estimate};
+  }
+  if (record.choice.would_wait) return StoreResult{};
+  if (spec.encoding == Encoding::exact && limit != SIZE_MAX && !device.is_queued() &&
+      static_cast<double>(device.estimate(spec, buffer)) > estimate_margin * static_cast<double>(limit)) {
+    return StoreResult{};
+  }
+  StoreOptions options{limit, settings_.verify, is_lossy(spec) && ledger_.detailed()};
+  if (const auto last = last_shares_.find(record.choice.place); last != last_shares_.end()) {
+    options.expected = static_cast<std::size_t>(last->second * size);
+  }
+  return device.store(spec, buffer, options);
+}
+
+}  // namespace comet
