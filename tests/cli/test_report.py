@@ -57,6 +57,12 @@ def test_a_narrow_terminal_loses_columns_and_not_its_alignment():
         while chunk := file.read(4096):
             shown += chunk
     (row,) = [line for line in shown.decode().splitlines() if "layer10" in line]
+    table = [line for line in shown.decode().splitlines() if "Convolution.input" in line]
+    assert len(table) == 3
+    assert {(line.index("Convolution"), len(line)) for line in table} == {
+        (row.index("Convolution"), len(row))
+    }
+    assert len(row) <= 80
     assert flat(row) == "layer10 Convolution.input bounded 0.25 rms 80.0 MiB 7.00 MiB 11.4x"
     assert b"A wider terminal" in shown
 

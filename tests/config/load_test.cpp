@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "config/describe.hpp"
+#include "config/keys.hpp"
 #include "config/presets.hpp"
 #include "config/text.hpp"
 
@@ -41,10 +42,12 @@ constexpr const char* every_key = R"(version: 1
 method: fixed
 gradient_noise: 0.007
 format: fixed_rate
+memory_budget: 3GiB
 min_tensor_size: 64MiB
 min_ratio: 0
 host_pool_size: 1500
 verify: true
+tap: cuda
 fixed: {absolute_bound: 0.001}
 comet:
   interval: 2000
@@ -62,16 +65,23 @@ rules:
     use: {relative_bound: 0.25}
 )";
 
+TEST(Policy, TheExampleOfEveryKeyLacksNone) {
+  Settings settings;
+  for (const Key& key : keys_of(settings)) EXPECT_THAT(every_key, HasSubstr(std::string(key.name) + ":"));
+}
+
 TEST(Policy, EveryKeyReachesItsField) {
   const Settings s = parse(every_key);
   EXPECT_EQ(s.source, "p.yaml");
   EXPECT_EQ(s.method, Method::fixed);
   EXPECT_EQ(s.gradient_noise, 0.007);
   EXPECT_EQ(s.format, Format::fixed_rate);
+  EXPECT_EQ(s.memory_budget.bytes, std::uint64_t{3} << 30);
   EXPECT_EQ(s.min_tensor_size, 64U << 20);
   EXPECT_EQ(s.min_ratio, 0);
   EXPECT_EQ(s.host_pool_size, 1500U);
   EXPECT_TRUE(s.verify);
+  EXPECT_EQ(s.tap, TapChoice::cuda);
   EXPECT_EQ(s.fixed.kind, Treatment::Kind::absolute_bound);
   EXPECT_EQ(s.fixed.bound, 0.001);
   EXPECT_EQ(s.comet.interval, 2000U);

@@ -131,6 +131,7 @@ TEST(Acgc, LayerNormsSamplesShareOneBound) {
 
 TEST(Gist, NarrowsOnlyWhatBearsAnError) {
   const Gist method({GistSettings::Precision::fp10});
+  EXPECT_EQ(proposal_for(method, {convolution}).spec.encoding, Encoding::minifloat);
   EXPECT_EQ(proposal_for(method, {convolution}).spec.minifloat, Minifloat::fp10);
   EXPECT_EQ(proposal_for(method, {convolution, {.role = Role::unknown}}).spec.encoding, Encoding::exact);
 }

@@ -94,7 +94,7 @@ TEST_F(ReportTest, ALongRunIsThinnedButKeepsItsFirstLargestAndLastSteps) {
   EXPECT_EQ(all.back()["total_stored_bytes"], last * 100);
 }
 
-TEST_F(ReportTest, AMillionStepsKeepFewLines) {
+TEST_F(ReportTest, OfAMillionStepsFewPassTheThinnerOrWantDetail) {
   Thinner thinner(1000);
   int steps = 0, details = 0;
   for (std::uint64_t step = 1; step <= 1000000; ++step) {
@@ -185,8 +185,11 @@ TEST_F(ReportTest, AForkedChildWritesItsOwnFile) {
     _exit(0);
   }
   waitpid(child, nullptr, 0);
-  EXPECT_EQ(files().size(), 2U);
+  ASSERT_EQ(files().size(), 2U);
   EXPECT_EQ(lines_of(parents).size(), 1U);
+  const fs::path childs = files().at(files().at(0) == parents ? 1 : 0);
+  EXPECT_THAT(childs.string(), testing::EndsWith("-" + std::to_string(child) + ".jsonl"));
+  EXPECT_EQ(lines_of(childs).back()["step"], 1);
 }
 
 TEST(Process, RanksOfOneLaunchShareARunAndTwoLaunchesDoNot) {

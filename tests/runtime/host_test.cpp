@@ -158,7 +158,7 @@ class MissingDevice final : public StoringDevice {
   Device& inner_;
 };
 
-TEST(Verify, KeepsTheOriginalOnAMiss) {
+TEST(Verify, ReachesTheDeviceAndAMissThatItReportsKeepsTheOriginal) {
   const Workers workers;
   HostDevice host(nullptr, workers);
   MissingDevice device(host);

@@ -100,12 +100,16 @@ TEST_F(Queued, TheHostWaitsForTheOldestPastTheCap) {
   for (const auto& [bytes, most] :
        {std::pair{size, 4}, {8 * size, 1}, {std::size_t{4096}, int{InFlight::most_stores}}}) {
     buffer.size = bytes;
+    device.waits = 0;
+    std::vector<TensorId> tensors;
     for (int i = 0; i < 100; ++i) {
-      program.save(bytes, Role::linear);
+      tensors.push_back(program.save(bytes, Role::linear).tensor);
       for (const TensorId tensor : program.due()) offer(tensor);
       ASSERT_LE(device.jobs, most + 1);
     }
     EXPECT_GE(device.jobs, most);
+    EXPECT_EQ(device.waits, 100 - device.jobs);
+    EXPECT_EQ(program.runtime.unsettled(), std::vector(tensors.end() - device.jobs, tensors.end()));
     for (const TensorId tensor : program.runtime.unsettled()) offer(tensor, true);
   }
 }
