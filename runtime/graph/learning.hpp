@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "runtime/graph/call_sites.hpp"
+#include "runtime/graph/layer_position.hpp"
 
 namespace comet {
 

@@ -23,7 +23,7 @@ bool is_long(const CallTime& time) {
 }
 
 /// The table's roles hold for backward alone, and only of the tensor that forward had.
-ActivationReader remember(const FieldUse& use, const CallSites& sites) {
+ActivationReader remember(const FieldUse& use, const LayerPosition& sites) {
   ActivationReader reader{.op_name = use.op_name, .field_name = use.field_name};
   if (use.direction != Direction::backward) return reader;
   reader.site = sites.current();
@@ -60,12 +60,12 @@ const UseOrder::History* UseOrder::find_known(const Lifetime& lifetime) const {
   return found != histories_.end() && found->second.repeats >= least_repeats ? &found->second : nullptr;
 }
 
-Lifetime UseOrder::begin(BufferId buffer, std::string_view field, const CallSites& sites,
+Lifetime UseOrder::begin(BufferId buffer, std::string_view field, const LayerPosition& sites,
                          std::uint64_t kernels) {
   return {.buffer = buffer, .key = sites.of_field(field), .start = {sites.calls(), kernels}};
 }
 
-UseOrder::Outcome UseOrder::note_use(Lifetime& lifetime, const FieldUse& use, const CallSites& sites,
+UseOrder::Outcome UseOrder::note_use(Lifetime& lifetime, const FieldUse& use, const LayerPosition& sites,
                                      std::uint64_t kernels) {
   cancel_prefetch(lifetime);
   if (lifetime.uses.empty()) {
@@ -152,7 +152,7 @@ void UseOrder::cancel_prefetch(Lifetime& lifetime) {
   if (own != last) prefetches_.erase(own);
 }
 
-std::optional<BufferId> UseOrder::next_prefetch(const CallSites& sites) {
+std::optional<BufferId> UseOrder::next_prefetch(const LayerPosition& sites) {
   const auto due = prefetches_.extract(sites.current());
   return due ? std::optional(due.mapped()) : std::nullopt;
 }

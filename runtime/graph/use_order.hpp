@@ -16,7 +16,7 @@
 #include "policy/operators/operator.hpp"
 #include "policy/policy.hpp"
 #include "profiler/events.hpp"
-#include "runtime/graph/call_sites.hpp"
+#include "runtime/graph/layer_position.hpp"
 
 namespace comet {
 
@@ -76,9 +76,9 @@ class UseOrder {
   };
 
   /// The latest call, a forward one, has left an activation in `field`.
-  [[nodiscard]] static Lifetime begin(BufferId buffer, std::string_view field, const CallSites& sites,
+  [[nodiscard]] static Lifetime begin(BufferId buffer, std::string_view field, const LayerPosition& sites,
                                       std::uint64_t kernels);
-  [[nodiscard]] Outcome note_use(Lifetime& lifetime, const FieldUse& use, const CallSites& sites,
+  [[nodiscard]] Outcome note_use(Lifetime& lifetime, const FieldUse& use, const LayerPosition& sites,
                                  std::uint64_t kernels);
   /// The values have been overwritten or freed.
   void end(Lifetime& lifetime);
@@ -95,7 +95,7 @@ class UseOrder {
   /// Of a known activation that is being stored: has `next_prefetch` name it one call before its first use.
   void schedule_prefetch(Lifetime& lifetime);
   /// Takes one of the buffers that are to be restored after the latest call.
-  std::optional<BufferId> next_prefetch(const CallSites& sites);
+  std::optional<BufferId> next_prefetch(const LayerPosition& sites);
 
  private:
   /// What the earlier lifetimes of one activation have shown.

@@ -87,7 +87,7 @@ class UseOrderTest : public testing::Test {
 
   Policy policy{Settings{}};
   UseOrder order;
-  CallSites sites;
+  LayerPosition sites;
   Lifetime lifetime;
   BufferId buffer = 0;
   std::uint64_t kernels = 0;
@@ -238,9 +238,9 @@ TEST_F(UseOrderTest, MemoryCanGoOnlyAfterTheLastUsualReader) {
   EXPECT_TRUE(order.is_past_last_use(lifetime));
 }
 
-TEST(CallSites, ASiteDependsOnlyOnTheCallsSinceTheLatestWeights) {
+TEST(LayerPosition, ASiteDependsOnlyOnTheCallsSinceTheLatestWeights) {
   const auto site_after = [](std::initializer_list<std::optional<std::uint64_t>> weights) {
-    CallSites sites;
+    LayerPosition sites;
     for (const auto& each : weights) sites.enter({.op = "Layer", .weights = each});
     return sites.current();
   };

@@ -11,7 +11,7 @@ namespace {
 
 using Copy = Block::Copy;
 
-thread_local CallSites sites;
+thread_local LayerPosition sites;
 
 Direction direction_of(const Operation& operation) {
   if (!operation.is_layer()) return Direction::neither;

@@ -1,4 +1,4 @@
-#include "runtime/graph/call_sites.hpp"
+#include "runtime/graph/layer_position.hpp"
 
 #include <functional>
 
@@ -13,7 +13,7 @@ Site mix(Site site, std::string_view name) { return mix(site, std::hash<std::str
 
 }  // namespace
 
-void CallSites::enter(const LayerCall& call) {
+void LayerPosition::enter(const LayerCall& call) {
   ++calls_;
   calls_since_weights_ = call.weights ? 0 : calls_since_weights_ + 1;
   latest_weights_ = call.weights.value_or(latest_weights_);
@@ -24,6 +24,6 @@ void CallSites::enter(const LayerCall& call) {
     current_ = mix(current_, static_cast<std::uint64_t>(number));
 }
 
-Site CallSites::of_field(std::string_view field) const { return mix(current_, field); }
+Site LayerPosition::of_field(std::string_view field) const { return mix(current_, field); }
 
 }  // namespace comet

@@ -25,7 +25,7 @@ struct LayerCall {
 /// Where one thread is in its network. A layer is known by the address of its weights, and a call without
 /// weights by its distance from the last that had some. So a validation pass, another batch size or a second
 /// model gives new sites, and disturbs none.
-class CallSites {
+class LayerPosition {
  public:
   void enter(const LayerCall& call);
 
