@@ -7,14 +7,15 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS torch/comet_runti
 file(CONFIGURE OUTPUT watch_import.inc CONTENT "R\"python(@WATCH_IMPORT@)python\"" @ONLY)
 target_include_directories(comet PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
-# The core exports its C ABI and nothing else, and brings its own C++ library: the host has its own of both.
-add_library(comet_core SHARED cuda_api.cpp entry.cpp sampling_api.cpp tensors_api.cpp torch/memory/allocator.cpp
-                              torch/memory/device_memory.cpp)
+# The core exports each tap's entry point and nothing else, and brings its own C++ library: the host has its own.
+add_library(comet_core SHARED entry.cpp)
 target_link_libraries(comet_core PRIVATE comet_runtime comet_cuda comet_kernels ${CMAKE_DL_LIBS})
 target_link_options(comet_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                     LINKER:-z,nodelete -static-libstdc++)
 # That library brings in std::random_device, which nothing calls, and whose arc4random asks for glibc 2.36.
 target_link_options(comet_core PRIVATE LINKER:--gc-sections)
+
+add_subdirectory(torch)
 
 # The trampolines are in x86-64 assembly. Elsewhere there is no CUDA tap.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)

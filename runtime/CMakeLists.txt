@@ -9,6 +9,8 @@ target_sources(comet_runtime PRIVATE records/in_flight.cpp records/ledger.cpp re
 
 target_sources(comet_runtime PRIVATE sampling/backlog.cpp sampling/pass_notes.cpp sampling/sampler.cpp)
 
+target_sources(comet_runtime PRIVATE graph/call_sites.cpp graph/checkpoints.cpp graph/step_graph.cpp)
+
 target_link_libraries(comet_runtime PUBLIC comet_policy comet_profiler Threads::Threads)
 
 add_subdirectory(cuda)

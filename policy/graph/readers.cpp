@@ -74,7 +74,8 @@ bool follows_product(const Graph& graph, const Node& node) {
   return source != nullptr && source->op->is(trait::multiplies);
 }
 
-Role role_in_graph(const Graph& graph, const Node& node, Role usual) {
+Role role_in_graph(const Graph& graph, const Node& node, std::string_view field) {
+  const Role usual = node.op->role_of(field);
   // Only the weight's gradient reads the values of a convolution's input.
   if (usual == Role::convolution && has_frozen_weight(node)) return Role::shape;
   if (node.op->is(trait::delicate_after_product) && follows_product(graph, node)) return Role::delicate;
@@ -90,9 +91,9 @@ bool tolerates_error(const SavedFields& fields) {
 
 }  // namespace
 
-Reader reader_of(const Graph& graph, const Node& node, Role usual, const SavedField& field,
+Reader reader_of(const Graph& graph, const Node& node, const SavedField& field,
                  std::span<const SavedField> all) {
-  Reader reader{.role = field.is_weight ? Role::weight : role_in_graph(graph, node, usual),
+  Reader reader{.role = field.is_weight ? Role::weight : role_in_graph(graph, node, field.name),
                 .may_write = node.op->is(trait::writes_saved)};
   if (reader.role == Role::interval) {
     const auto interval = interval_of(node);

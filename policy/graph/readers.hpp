@@ -17,9 +17,8 @@ struct SavedField {
   bool is_weight = false;  ///< Whether it is a copy of a parameter.
 };
 
-/// `field` is among `all`, which are the node's. `usual` is what its operator's row says of it. The caller
-/// fills in the place.
-Reader reader_of(const Graph& graph, const Node& node, Role usual, const SavedField& field,
+/// `field` is among `all`, which are the node's. The caller fills in the place.
+Reader reader_of(const Graph& graph, const Node& node, const SavedField& field,
                  std::span<const SavedField> all);
 
 /// The test that a ReLU makes.

@@ -99,7 +99,8 @@ struct Operator {
   std::optional<std::size_t> weight;
   /// The arguments other than tensors that its roles depend on. A tap reads them for each node.
   std::string_view settings;
-  /// A saved field that is dropped, since running the operator again on its other saved fields gives it back.
+  /// A result, of bytes, that is saved but may be dropped: running the first of `fx` on the saved arguments
+  /// gives it back.
   std::string_view computed_again;
   /// The saved fields that hold a normalisation's mean, if it subtracts one, and then its inverse deviation.
   std::string_view statistics;

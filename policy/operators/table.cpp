@@ -42,7 +42,7 @@ const std::initializer_list<Operator> rows = {
   {.autograd = "ThnnFusedLstmCell ThnnFusedGruCell", .saved = {measure_all}},
   {.autograd = "CudnnRnn MiopenRnn", .fx = "miopen_rnn_backward", .traits = writes_saved | runs_once},
   // Its workspace is nine tenths of what it saves, in a private layout on which no bound can be put.
-  {.autograd = "MkldnnRnnLayer", .fx = "mkldnn_rnn_layer_backward", .traits = writes_saved | runs_once,
+  {.autograd = "MkldnnRnnLayer", .fx = "mkldnn_rnn_layer mkldnn_rnn_layer_backward", .traits = writes_saved | runs_once,
    .computed_again = "result3"},
   {.autograd = "Embedding", .traits = continuous},
   {.autograd = "EmbeddingBag", .traits = writes_saved | runs_once},

@@ -83,7 +83,7 @@ def _child(function, arguments, policy, folder):
         result = None, type(error).__name__
     torch.save(result, Path(folder, "result"))
     if policy is not None:
-        comet_runtime._core.finish()
+        comet_runtime._native.finish()
 
 
 def run(function, policy=None, *arguments, may_raise=False, may_warn=False):

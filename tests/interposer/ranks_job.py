@@ -59,5 +59,5 @@ for kind, wrap in wrappers.items():
 Path(f"rank{rank}.json").write_text(json.dumps(found))
 dist.barrier()
 if "comet_runtime" in sys.modules:
-    sys.modules["comet_runtime"]._core.finish()
+    sys.modules["comet_runtime"]._native.finish()
 os._exit(0)  # gloo's teardown can deadlock.

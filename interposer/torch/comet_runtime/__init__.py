@@ -9,18 +9,12 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ._tap import Tap
+from ._errors import PolicyError
 
 __all__ = ["PolicyError", "enable", "paused", "stats"]
 
-_tap: Tap | None = None
-
-
-class PolicyError(ValueError):
-    """The policy is missing or wrong. The message names the file, the line and the fix."""
+_running_policy: str | None = None
 
 
 def enable(policy: str | os.PathLike[str] | None = None) -> bool:
@@ -29,42 +23,45 @@ def enable(policy: str | os.PathLike[str] | None = None) -> bool:
     `policy` is a preset's name or a YAML file, by default LIBCOMET_POLICY. A process has one policy, so
     once the library runs, naming another is an error.
     """
-    global _tap
+    global _running_policy
     import torch  # noqa: F401  Under the preload, importing it starts the library.
 
     name = None if policy is None else os.fspath(policy)
-    if _tap is None:
+    if _running_policy is None:
         from ._install import install
 
-        _tap = install(name)
-    elif name not in (None, _tap.policy):
-        raise PolicyError(f"libcomet already runs with the policy {_tap.policy!r}; restart to use {name!r}")
-    return _tap is not None
+        if install(name):
+            _running_policy = name or os.environ.get("LIBCOMET_POLICY") or "auto"
+    elif name not in (None, _running_policy):
+        raise PolicyError(f"libcomet already runs with the policy {_running_policy!r}; restart to use {name!r}")
+    return _running_policy is not None
 
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
     """Tensors that this thread, or its backward pass, saves inside the block stay as they are."""
-    tap = _tap
-    if tap is None:
+    if _running_policy is None:
         yield
         return
-    tap.thread.pauses += 1
+    from ._native import add_pause
+
     try:
+        add_pause(1)  # Inside the block, since a signal's handler can run just after a call.
         yield
     finally:
-        tap.thread.pauses -= 1
+        add_pause(-1)
 
 
 def stats() -> dict[str, float]:
     """The last step's `saved_bytes`, `stored_bytes` and `ratio`, and totals over the run."""
-    from . import _core
+    figures: dict[str, float] = dict.fromkeys(("steps", "tensors_stored", "saved_bytes", "stored_bytes"), 0)
+    figures.update(encode_seconds=0.0, decode_seconds=0.0, sampling_seconds=0.0)
+    if _running_policy is not None:
+        from ._native import totals
 
-    totals = _core.Totals()
-    if _tap is not None:
-        _core.get_totals(totals)
-    figures = {name: getattr(totals, name) for name, *_ in totals._fields_}
-    return {**figures, "ratio": totals.saved_bytes / totals.stored_bytes if totals.stored_bytes else 1.0}
+        figures = dict(zip(figures, totals()))
+    stored = figures["stored_bytes"]
+    return {**figures, "ratio": figures["saved_bytes"] / stored if stored else 1.0}
 
 
 def _start_preloaded() -> None:

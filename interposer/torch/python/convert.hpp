@@ -115,8 +115,9 @@ template <class... Items>
 struct Convert<std::tuple<Items...>> {
   static std::tuple<Items...> from_python(const Object& object) {
     if (object.size() != sizeof...(Items)) throw Error(PyExc_TypeError, "libcomet: a tuple of the wrong length");
-    [[maybe_unused]] std::size_t index = 0;
-    return {object[index++].as<Items>()...};  // Braces evaluate in order.
+    return [&]<std::size_t... index>(std::index_sequence<index...>) {
+      return std::tuple<Items...>{object[index].template as<Items>()...};
+    }(std::index_sequence_for<Items...>{});
   }
   static Object to_python(const std::tuple<Items...>& items) {
     return std::apply([](const auto&... each) { return python::make_tuple(each...); }, items);

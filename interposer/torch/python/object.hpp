@@ -39,7 +39,7 @@ struct Convert;
 /// Owns one reference, or none. Every failure throws `Error`.
 class Object {
  public:
-  Object() = default;
+  Object() noexcept {}  // NOLINT(modernize-use-equals-default): GCC needs it for a default argument below.
   Object(const Object& other) : pointer_(other.pointer_) { Py_IncRef(pointer_); }
   Object(Object&& other) noexcept : pointer_(other.release()) {}
   /// The old object goes last, since its destruction can run any code.

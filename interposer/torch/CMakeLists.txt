@@ -1,0 +1,14 @@
+# The PyTorch tap. It is written to CPython's stable ABI, so any version's headers do, and it links to no Python.
+add_library(comet_torch_tap OBJECT backward.cpp extension.cpp)
+target_sources(comet_torch_tap PRIVATE python/object.cpp)
+target_sources(comet_torch_tap PRIVATE pytorch/internals.cpp pytorch/layout.cpp pytorch/unseen.cpp)
+target_sources(comet_torch_tap PRIVATE graph/autograd.cpp graph/stack.cpp)
+target_sources(comet_torch_tap PRIVATE hooks/labels.cpp hooks/pack.cpp hooks/saved.cpp hooks/streams.cpp hooks/tap.cpp
+                                       hooks/unpack.cpp hooks/workspace.cpp)
+target_sources(comet_torch_tap PRIVATE memory/allocator.cpp memory/cuda_devices.cpp memory/device_memory.cpp)
+
+target_link_libraries(comet_torch_tap PRIVATE comet_runtime comet_cuda)
+target_include_directories(comet_torch_tap SYSTEM PRIVATE ${Python3_INCLUDE_DIRS})
+# Its time goes to PyTorch's own calls, so harder optimisation would only slow the build.
+target_compile_options(comet_torch_tap PRIVATE -O1)
+target_link_libraries(comet_core PRIVATE comet_torch_tap)

@@ -1,0 +1,43 @@
+"""What the extension's hooks leave to Python: tensor arithmetic, and what is rare. It calls these by name."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .._errors import is_the_scripts
+from . import cuda
+from .recipes import recipe_for
+
+__all__ = ["cuda", "describe_change", "is_the_scripts", "measure", "rank", "recipe_for"]
+
+
+def rank() -> int:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank()
+    from_launcher = os.environ.get("RANK", "")
+    return int(from_launcher) if from_launcher.isdecimal() else 0
+
+
+def _root_mean_square(tensor: Tensor) -> Tensor:
+    rows = torch.linalg.vector_norm(tensor, dim=-1).float()  # By rows, so that no float32 copy is made.
+    return torch.sqrt(rows.square().sum() / tensor.numel())
+
+
+def measure(requests: Sequence[tuple[str, Tensor]]) -> list[float]:
+    """The figures that policy/graph/value_checks.hpp asks for. It waits for a GPU once."""
+    kinds = {"root_mean_square": _root_mean_square, "median": torch.median, "least": torch.min, "most": torch.max}
+    return torch.stack([kinds[kind](tensor).float() for kind, tensor in requests]).tolist()
+
+
+def describe_change(tensor: Tensor, shape: Sequence[int], saved_version: int) -> str:
+    """PyTorch's own message for a saved tensor that has been changed in place."""
+    return (
+        "one of the variables needed for gradient computation has been modified by an inplace operation: "
+        f"[{tensor.type()} {list(shape)}] is at version {tensor._version}; expected version {saved_version} "
+        "instead. Hint: enable anomaly detection to find the operation that failed to compute its gradient, "
+        "with torch.autograd.set_detect_anomaly(True)."
+    )

@@ -1,0 +1,105 @@
+#include "interposer/torch/hooks/labels.hpp"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "interposer/torch/hooks/tap.hpp"
+#include "interposer/torch/hooks/unpack.hpp"
+#include "interposer/torch/hooks/workspace.hpp"
+
+namespace comet::pytorch {
+namespace {
+
+/// Those of a node's saved tensors that the core follows. The three run side by side.
+struct Followed {
+  std::vector<Object> packed;
+  std::vector<SavedField> fields;
+  std::vector<Save> saves;
+};
+
+Followed followed_by(const Reached& reached, std::size_t expected) {
+  Followed followed;
+  followed.packed.reserve(expected);
+  followed.fields.reserve(expected);
+  followed.saves.reserve(expected);
+  for (auto& [field, packed] : contents_of(reached.node, *reached.node_class)) {
+    const Saved* saved = Saved::Class::find(packed);
+    if (saved == nullptr || !saved->storage) continue;
+    followed.fields.push_back({field, saved->layout.shape, saved->layout.strides, saved->is_weight});
+    followed.saves.push_back(saved->save);
+    followed.packed.push_back(std::move(packed));
+  }
+  return followed;
+}
+
+/// It waits for a GPU, since even the first step must not be stored under the wrong role.
+std::vector<double> measure(const Followed& followed, std::span<const Measurement> measurements) {
+  constexpr auto names = std::to_array<std::string_view>({"root_mean_square", "median", "least", "most"});
+  std::vector<std::tuple<std::string_view, Object>> requests;
+  for (const auto& [kind, field] : measurements) {
+    const Saved& saved = Saved::Class::get(followed.packed[field]);
+    if (!saved.storage || !is_float(saved.layout.type->type) || saved.storage->device().is_capturing() ||
+        !saved.tensor.call("numel"_name).as<bool>()) {
+      return {};
+    }
+    // An alias of its own keeps another thread from releasing the storage meanwhile.
+    requests.emplace_back(names.at(static_cast<std::size_t>(kind)), saved.tensor.call("detach"_name));
+  }
+  const TapLock::Released unlocked(tap().lock);
+  return tap().helpers.call("measure"_name, requests).as<std::vector<double>>();
+}
+
+bool is_any_alive(std::span<const Save> saves) {
+  const Core::Locked core(tap().core);
+  return std::ranges::any_of(saves, [&](const Save& save) { return core.runtime().has_reader(save.handle); });
+}
+
+void label_node(StepGraph& step, const Reached& reached) {
+  const std::vector<Save> expected = step.take_expected(reached.number);
+  if (expected.empty()) return;
+  if (reached.node_class->is_custom) {
+    step.label_custom(operator_name(reached.node), expected);
+    return;
+  }
+  // An older PyTorch shows a node's contents only through its unpack hook, so that must be known to be ours.
+  if (!internals().shows_packed_objects && !is_any_alive(expected)) return;
+  const Followed followed = followed_by(reached, expected.size());
+  step.label(reached.number, {reached.node_class->name, followed.fields, followed.saves},
+             [&](std::span<const Measurement> measurements) { return measure(followed, measurements); });
+  if (!reached.node_class->op->computed_again.empty()) drop_workspace(reached);
+}
+
+void hand_over(std::span<const Object> roots, std::optional<NodeNumber> incomplete, NodeNumber next) {
+  StepGraph& step = this_thread().step;
+  std::vector<Reached> savers;
+  walk(
+      roots, [&](NodeNumber number) { return number != incomplete && step.lacks(number, next); },
+      [&](Reached reached, const Node& node) {
+        step.add_node(reached.number, node);
+        if (node.saves_tensors || node.is_custom) savers.push_back(std::move(reached));
+      });
+  for (const Reached& reached : savers) label_node(step, reached);
+  step.settle(incomplete);
+}
+
+}  // namespace
+
+void extend_graph(const Object& producer, const Input& as_input, NodeNumber incomplete, NodeNumber next) {
+  std::vector<Object> roots;
+  if (as_input.kind == Input::Kind::node && as_input.node == incomplete) {
+    for (const Object& edge : producer.attr("next_functions"_name).as<std::vector<Object>>()) {
+      roots.push_back(edge[0]);
+    }
+  } else if (as_input.kind == Input::Kind::node && this_thread().step.lacks(as_input.node, next)) {
+    roots.push_back(producer);
+  }
+  hand_over(roots, incomplete, next);
+}
+
+void complete_graph(std::span<const Object> roots, NodeNumber next) { hand_over(roots, std::nullopt, next); }
+
+}  // namespace comet::pytorch

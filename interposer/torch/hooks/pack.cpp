@@ -1,0 +1,158 @@
+#include "interposer/torch/hooks/pack.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "interposer/torch/hooks/labels.hpp"
+#include "interposer/torch/hooks/tap.hpp"
+#include "interposer/torch/pytorch/unseen.hpp"
+
+namespace comet::pytorch {
+namespace {
+
+bool is_parameter(const Object& tensor) {
+  return tensor.inherits(internals().parameter_class) ||
+         (tensor.attr("is_leaf"_name).as<bool>() && tensor.attr("requires_grad"_name).as<bool>());
+}
+
+bool is_view_of_parameter(const Object& tensor) {
+  const Object base = tensor.attr("_base"_name);
+  return !base.is_none() && is_parameter(base);
+}
+
+/// A leaf is held as it is, with its type and attributes.
+Object hold_original(const Object& tensor) {
+  Object packed = Saved::Class::create(tensor, version_of(tensor));
+  Saved::Class::get(packed).is_original = true;
+  return packed;
+}
+
+/// The node that computed a tensor, if any did.
+struct Producer {
+  explicit Producer(const Object& tensor) : node(tensor.attr("grad_fn"_name)), input(input_from(node)) {}
+
+  [[nodiscard]] bool is(NodeNumber number) const { return !node.is_none() && input.node == number; }
+
+  Object node;
+  Input input;
+};
+
+void remember_original(Saved& saved, const Object& tensor) {
+  saved.weak_original = Object::own(PyWeakref_NewRef(tensor.get(), nullptr));
+}
+
+/// Tells the core of a new save, and of the nodes that have been completed since the last.
+void follow(Saved& saved, const Object& tensor, const Producer& producer, NodeNumber next) {
+  Tap& shared = tap();
+  ThreadState& thread = this_thread();
+  if (shared.needs_context) shared.send_context();
+  const Object frame = current_frame();
+  const Caller caller = shared.stack.caller_of(frame);
+  saved.save.site = &shared.stack.locate(frame);
+
+  const auto storage = Storage::of(tensor.call("untyped_storage"_name));
+  // A batch may be a slice of the whole data set. The core learns the true size if that is let go.
+  const std::size_t most = producer.node.is_none() ? tensor.attr("nbytes"_name).as<std::size_t>() : SIZE_MAX;
+  storage->add(saved, std::min(storage->size(), most));
+  if (caller.saver == Saver::node) thread.step.expect_label(saved.node, saved.save);
+
+  const NodeNumber first_incomplete = caller.has_node ? saved.node : next;
+  extend_graph(producer.node, producer.input, first_incomplete, next);
+  saved.is_weight = thread.step.graph().origin_of(producer.input).kind == Input::Kind::parameter;
+  thread.checkpoints.note_save(caller.saver, first_incomplete);
+  if (caller.saver != Saver::node) {
+    const bool is_activation = !producer.node.is_none() && !saved.is_weight;
+    thread.checkpoints.add_input(saved.save, caller.saver, is_activation, first_incomplete, next);
+  }
+  offer_due();
+  keep_budget();
+}
+
+Object pack_plain(const Object& tensor, NodeNumber saving_node) {
+  const Producer producer(tensor);
+  if (producer.node.is_none() && is_parameter(tensor)) return hold_original(tensor);
+  // An output that held itself would never be freed, so it is an alias that is held.
+  Object packed = Saved::Class::create(tensor.call("detach"_name), version_of(tensor));
+  Saved& saved = Saved::Class::get(packed);
+  // An in-place operator makes its node, and then one more as it copies the input that it saves.
+  const bool is_copy = producer.is(saving_node) && producer.node.has_type(internals().clone_node_class);
+  saved.node = is_copy ? saving_node - 1 : saving_node;
+  if (!producer.is(saved.node)) {
+    remember_original(saved, tensor);
+    if (tensor.attr("__dict__"_name).as<bool>()) {
+      saved.tensor = tensor;  // Its attributes would die with it.
+      return packed;
+    }
+  }
+  if (is_view_of_parameter(tensor) || !tap().is_active()) return packed;
+  // Reading `grad_fn` makes a new node for a view whose base has changed.
+  const NodeNumber next =
+      producer.input.node > saving_node ? internals().next_node_number() : saving_node + 1;
+  tap().run_guarded([&] { follow(saved, tensor, producer, next); });
+  return packed;
+}
+
+/// For a subclass or under a tracer, which must see the `detach`.
+Object pack_visibly(const Object& tensor, NodeNumber saving_node, bool is_traced) {
+  Object packed = Saved::Class::create(tensor.call("detach"_name), std::nullopt);
+  if (is_traced) return packed;
+  const Unseen unseen;
+  Saved& saved = Saved::Class::get(packed);
+  saved.version = version_of(saved.tensor);
+  if (!Producer(tensor).is(saving_node)) remember_original(saved, tensor);
+  return packed;
+}
+
+std::vector<Object> store_in_core(Object tensor, CallSite& site, std::span<const KnownReader> readers) {
+  if (tap().needs_context) tap().send_context();
+  const auto size = tensor.attr("nbytes"_name).as<std::size_t>();
+  const bool is_slice = tensor.call("storage_offset"_name).as<bool>() ||
+                        tensor.call("untyped_storage"_name).call("nbytes"_name).as<std::size_t>() != size;
+  if (is_slice) tensor = tensor.call("clone"_name);  // The core stores whole storages.
+  const auto storage =
+      std::make_shared<Storage>(tensor.call("new_empty"_name, 0).call("untyped_storage"_name));
+  std::vector<Object> views;
+  for (const auto& [op, reader] : readers) {
+    Saved& view =
+        Saved::Class::get(views.emplace_back(Saved::Class::create(tensor.call("detach"_name), std::nullopt)));
+    view.save.site = &site;
+    storage->add(view, size);
+    tap().sites.label(view.save.handle, site, site.field(op, ""), reader);
+  }
+  storage->take_values_from(tensor.call("untyped_storage"_name));
+  return views;
+}
+
+}  // namespace
+
+Object pack(const Object& tensor) {
+  if (tensor.has_type(internals().parameter_class)) {
+    const Unwatched unwatched(tensor);
+    return hold_original(tensor);
+  }
+  const NodeNumber saving_node = internals().next_node_number() - 1;
+  bool is_traced = false;
+  {
+    const Unseen unseen;
+    is_traced = unseen.is_traced();
+    if (!is_traced && internals().is_plain(tensor)) return pack_plain(tensor, saving_node);
+    if (!is_traced && tensor.attr("is_leaf"_name).as<bool>()) return hold_original(tensor);
+  }
+  return pack_visibly(tensor, saving_node, is_traced);
+}
+
+std::vector<Object> store_now(const Object& tensor, CallSite& site, std::span<const KnownReader> readers) {
+  std::vector<Object> views;
+  if (tap().is_working && this_thread().pauses == 0) {
+    tap().run_guarded([&] {
+      views = store_in_core(tensor, site, readers);
+      keep_budget();
+    });
+  }
+  if (views.empty())
+    views.push_back(Saved::Class::create(tensor.call("detach"_name).call("clone"_name), std::nullopt));
+  return views;
+}
+
+}  // namespace comet::pytorch

@@ -1,0 +1,298 @@
+#include "interposer/torch/hooks/saved.hpp"
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+#include <stdexcept>
+#include <unordered_map>
+#include <utility>
+
+#include "interposer/torch/hooks/tap.hpp"
+
+namespace comet::pytorch {
+namespace {
+
+// The GIL guards these. They are never destroyed, as a graph may outlive static destructors.
+auto& by_id = *new std::unordered_map<TensorId, Storage*>;
+auto& by_address = *new std::unordered_map<std::uintptr_t, Storage*>;
+// Python's references to a storage object that only we hold. It differs between versions.
+std::int64_t references_when_idle = 0;
+
+// Getting the GIL back can take milliseconds, which is far longer than the codec needs for less than this.
+constexpr std::size_t smallest_without_gil = std::size_t{32} << 10;
+
+template <class Work>
+void with_core(std::size_t bytes, const Work& work) {
+  std::optional<python::WithoutGil> others_may_run;
+  if (bytes >= smallest_without_gil) others_may_run.emplace();
+  work(Core::Locked(tap().core));
+}
+
+bool releases(Verdict verdict) { return verdict == Verdict::release || verdict == Verdict::release_values; }
+
+std::size_t size_of_memory(const Object& memory) { return memory.call("nbytes"_name).as<std::size_t>(); }
+
+}  // namespace
+
+Object Saved::live_original() const {
+  if (is_original) return tensor;
+  Object original = weak_original ? weak_original() : Object::none();
+  if (original.is_none()) return {};
+  // Where PyTorch has this method, a tensor that came from a weak reference is unsafe without it.
+  static const bool needs_fix = PyObject_HasAttr(original.type(), "_fix_weakref"_name.string) != 0;
+  if (needs_fix) original.call("_fix_weakref"_name);
+  return original;
+}
+
+void Saved::replace_with(Object function) {
+  replacement = std::move(function);
+  leave_storage();
+  is_original = false;
+  weak_original = {};
+  tensor = empty_tensor(internals().torch.attr("uint8"_name), Object::from(std::string("cpu")));
+}
+
+void Saved::leave_storage() {
+  const std::shared_ptr<Storage> left = std::move(storage);
+  if (!left) return;
+  left->remove(*this);
+  tap().core.forget(save.handle);
+}
+
+Buffer buffer_of(const Object& memory, const TorchDevice& device, void* stream) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  auto* data = reinterpret_cast<std::byte*>(memory.call("data_ptr"_name).as<std::uintptr_t>());
+  return {data, size_of_memory(memory), device.number(), stream};
+}
+
+Storage::Storage(Object memory) : device_(TorchDevice::of(memory)), streams_(device_) {
+  hold(std::move(memory));
+}
+
+Storage::~Storage() {
+  by_id.erase(id_);
+  by_address.erase(address_);
+}
+
+std::shared_ptr<Storage> Storage::of(Object memory) {
+  const auto known = by_address.find(address_of(memory));
+  return known != by_address.end() ? known->second->shared_from_this()
+                                   : std::make_shared<Storage>(std::move(memory));
+}
+
+std::shared_ptr<Storage> Storage::find(TensorId id) {
+  const auto known = by_id.find(id);
+  return known == by_id.end() ? nullptr : known->second->shared_from_this();
+}
+
+std::size_t Storage::count() { return by_id.size(); }
+
+void Storage::test_counting() {
+  const Internals& torch = internals();
+  const Object cpu = Object::from(std::string("cpu"));
+  const Object dtype = torch.torch.attr("float32"_name);
+  Object tensor = empty_tensor(dtype, cpu).call("new_ones"_name, 4);
+  require(torch.is_plain(tensor), "plain tensors");
+  const Object alias = tensor.call("detach"_name);
+  const Object memory = tensor.call("untyped_storage"_name);
+  const std::uintptr_t address = address_of(memory);
+  require(torch.use_count(address) == 3, "the use count of a storage");
+  tensor.call("add_"_name, 1);
+  tensor = {};
+  require(torch.use_count(address) == 2, "the use count of a storage");
+  references_when_idle = torch.reference_count(memory);
+  {
+    const Object again = alias.call("untyped_storage"_name);
+    require(torch.reference_count(memory) > references_when_idle, "references to a storage");
+  }
+  alias.set_attr("data"_name, empty_tensor(dtype, cpu));
+  require(torch.use_count(address) == 1 && version_of(alias) == 1, "emptying a tensor");
+}
+
+std::size_t Storage::size() const { return memory_ ? size_of_memory(memory_) : released_size_; }
+
+void Storage::hold(Object memory) {
+  const std::uintptr_t address = memory ? address_of(memory) : 0;
+  if (address != 0) by_address[address] = this;
+  if (address != address_) by_address.erase(address_);
+  address_ = address;
+  memory_ = std::move(memory);
+}
+
+void Storage::add(Saved& view, std::size_t size) {
+  streams_.note_save();
+  view.layout = Layout(view.tensor);
+  const ValueType& type = *view.layout.type;
+  views_.reserve(views_.size() + 1);
+  view.save.handle =
+      Core::Locked(tap().core).runtime().save(id_, {size, type.type, type.name, view.layout.shape});
+  view.storage = shared_from_this();
+  view.version_when_restored = view.version.value_or(0);
+  views_.push_back(&view);
+  if (id_ == view.save.handle.tensor) return;
+  by_id.erase(std::exchange(id_, view.save.handle.tensor));
+  by_id[id_] = this;
+}
+
+void Storage::remove(const Saved& view) {
+  // Backward frees the newest first.
+  views_.erase(std::next(std::ranges::find(std::views::reverse(views_), &view)).base());
+}
+
+/// While these are held no view can go, though PyTorch lets other threads run.
+std::vector<Object> Storage::hold_views() const {
+  std::vector<Object> held;
+  held.reserve(views_.size());
+  for (Saved* view : views_) held.push_back(Saved::Class::holder_of(*view));
+  return held;
+}
+
+/// Each view holds it once, and so does our storage object, which the script might also refer to.
+bool Storage::is_idle(std::size_t views) const {
+  return views > 0 && internals().use_count(address_) == views + 1 &&
+         internals().reference_count(memory_) == references_when_idle;
+}
+
+/// Memory from NumPy, a file or another process has holders that no count shows. So has the source or the
+/// target of a GPU's copy.
+bool Storage::is_ours_to_free(const Object& memory) const {
+  if (!memory.call("resizable"_name).as<bool>()) return false;
+  return !device_.is_cpu() || !(memory.call("is_shared"_name).as<bool>() ||
+                                tap().helpers.attr("cuda"_name).call("is_pinned"_name, memory).as<bool>());
+}
+
+bool Storage::was_written(const std::vector<Object>& views) const {
+  return released_size_ > 0 && std::ranges::any_of(views, [](const Object& each) {
+           const Saved& view = Saved::Class::get(each);
+           return version_of(view.tensor) != view.version_when_restored;
+         });
+}
+
+Verdict Storage::ask_core(const Object& memory, bool last_call, std::shared_ptr<Fence>& obstacle) {
+  if (!streams_.must_stay() && device_.is_capturing()) return Verdict::wait;
+  Buffer buffer = buffer_of(memory, device_, streams_.handle());
+  const bool is_too_small = buffer.size < tap().core.settings().min_tensor_size;
+  if (streams_.must_stay() || !(is_too_small || is_ours_to_free(memory))) {
+    buffer = {.size = buffer.size, .device = other_device};
+  }
+  With scope;
+  if (buffer.device != other_device) streams_.make_current(scope);
+  Verdict verdict = Verdict::wait;
+  with_core(buffer.size, [&](const Core::Locked& core) {
+    Runtime& runtime = core.runtime();
+    if (streams_.must_stay()) runtime.keep_restored(id_);
+    verdict = runtime.offer(id_, buffer, last_call);
+    if (verdict == Verdict::blocked) obstacle = runtime.take_obstacle();
+    if (verdict == Verdict::release) core.sampler().glance(runtime.records().at(id_), buffer);
+  });
+  scope.exit();
+  if (releases(verdict)) streams_.note_release(memory);
+  return verdict;
+}
+
+Verdict Storage::ask_core_and_wait(const Object& memory) {
+  std::shared_ptr<Fence> obstacle;
+  while (true) {
+    const Verdict verdict = ask_core(memory, true, obstacle);
+    if (verdict != Verdict::blocked) return verdict;
+    tap().wait_for(std::move(obstacle));
+  }
+}
+
+void Storage::offer(bool last_call) {
+  while (memory_) {
+    const std::vector<Object> views = hold_views();
+    if (!is_idle(views.size())) return;
+    if (was_written(views)) Core::Locked(tap().core).runtime().keep_restored(id_);
+    std::shared_ptr<Fence> obstacle;
+    const Verdict verdict = ask_core(memory_, last_call, obstacle);
+    if (releases(verdict)) release(views, size());
+    if (verdict != Verdict::blocked) return;
+    tap().wait_for(std::move(obstacle));
+  }
+}
+
+void Storage::release(const std::vector<Object>& views, std::size_t size) {
+  released_size_ = size;
+  hold({});  // First, so that whatever happens below, the next read restores it.
+  for (const Object& each : views) {
+    const Saved& view = Saved::Class::get(each);
+    view.tensor.set_attr("data"_name, device_.nothing(*view.layout.type));
+  }
+}
+
+void Storage::take_values_from(const Object& source) {
+  const std::vector<Object> views = hold_views();
+  const std::size_t size = size_of_memory(source);
+  if (releases(ask_core_and_wait(source))) {
+    release(views, size);
+    return;
+  }
+  const Object own = memory_;
+  own.call("resize_"_name, size).call("copy_"_name, source);
+  point_views_at(own);
+}
+
+Object Storage::allocate() const {
+  return internals().storage_class.apply(python::make_tuple(size()),
+                                         python::make_dict({{"device"_name, device_.object()}}));
+}
+
+Object Storage::decode() {
+  streams_.note_restore();
+  With scope;
+  streams_.make_current(scope);
+  Object memory = allocate();
+  const Buffer target = buffer_of(memory, device_, streams_.handle());
+  with_core(target.size, [&](const Core::Locked& core) { core.runtime().restore(id_, target); });
+  scope.exit();
+  return memory;
+}
+
+void Storage::point_views_at(const Object& memory) {
+  for (const Object& each : hold_views()) {
+    Saved& view = Saved::Class::get(each);
+    view.tensor.set_attr("data"_name, view.layout.view_of(memory, device_.object()));
+    view.version_when_restored = version_of(view.tensor);
+  }
+}
+
+void Storage::restore() {
+  Object memory = decode();
+  point_views_at(memory);
+  hold(std::move(memory));
+}
+
+Object Storage::restore_copy() {
+  Object memory = decode();
+  ask_core_and_wait(memory);  // For the core, the decoded copy is dropped again.
+  return memory;
+}
+
+void offer_due() {
+  std::array<TensorId, WatchList::most_due> due{};
+  const std::size_t count = Core::Locked(tap().core).runtime().due(due);
+  for (const TensorId id : std::views::reverse(std::span(due).first(count))) {
+    if (const auto storage = Storage::find(id)) storage->offer(false);
+  }
+}
+
+void offer_all() {
+  const std::vector<TensorId> unsettled = Core::Locked(tap().core).runtime().unsettled();
+  for (const TensorId id : unsettled) {
+    if (const auto storage = Storage::find(id)) storage->offer(true);
+  }
+}
+
+void keep_budget() {
+  while (true) {
+    const TensorId victim = Core::Locked(tap().core).runtime().victim();
+    if (victim == 0) return;
+    const auto storage = Storage::find(victim);
+    if (!storage) continue;
+    if (!storage->memory()) storage->restore();  // The core chooses its encoding again, from the values.
+    storage->offer(true);
+  }
+}
+
+}  // namespace comet::pytorch

@@ -1,0 +1,38 @@
+// How a tensor lies in its storage, and in what type.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "codec/spec.hpp"
+#include "interposer/torch/pytorch/internals.hpp"
+
+namespace comet::pytorch {
+
+/// One of PyTorch's types. There is one object for each, and it is never destroyed.
+struct ValueType {
+  Object dtype;
+  DType type;  ///< Any but the floats that the codec knows is only so many bits.
+  std::string name;
+
+  static const ValueType& of(const Object& tensor);
+};
+
+/// All that it takes to make a tensor again over another storage.
+struct Layout {
+  Layout() = default;
+  explicit Layout(const Object& tensor);
+
+  [[nodiscard]] Object view_of(const Object& storage, const Object& device) const;
+
+  const ValueType* type = nullptr;
+  std::vector<std::int64_t> shape, strides;
+  std::int64_t offset = 0;
+  bool is_conjugate = false, is_negative = false;
+};
+
+/// A new tensor with no values.
+Object empty_tensor(const Object& dtype, const Object& device);
+
+}  // namespace comet::pytorch

@@ -1,0 +1,82 @@
+// The graph that one thread is building, and the labels that follow from it.
+//
+// When a tensor is saved, a tap knows only the number of the node that saves it. That node is complete a few
+// operators later. The tap then hands it over with its fields, and each tensor gets its label: its place and
+// role.
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "policy/graph/graph.hpp"
+#include "policy/graph/readers.hpp"
+#include "policy/graph/value_checks.hpp"
+#include "runtime/graph/call_sites.hpp"
+
+namespace comet {
+
+/// One tensor, saved by one node.
+struct Save {
+  Handle handle;
+  CallSite* site = nullptr;
+};
+
+/// What a node saved. The two spans run side by side.
+struct NodeContents {
+  std::string_view op;  ///< As rules and the report name it.
+  std::span<const SavedField> fields;
+  std::span<const Save> saves;
+};
+
+/// Each thread has its own, as each numbers its own nodes. It takes the core's lock where it needs it.
+class StepGraph {
+ public:
+  /// Nodes further back than this are forgotten.
+  static constexpr std::size_t capacity = std::size_t{1} << 15;
+
+  explicit StepGraph(CallSites& sites) : sites_(sites) {}
+
+  [[nodiscard]] const Graph& graph() const { return graph_; }
+  /// Whether a node should be handed over, while `next` is the number that this thread's next node will get.
+  [[nodiscard]] bool lacks(NodeNumber number, NodeNumber next) const {
+    return number < next && next - number <= capacity && graph_.find(number) == nullptr;
+  }
+  void add_node(NodeNumber number, const Node& node);
+
+  void expect_label(NodeNumber number, Save save);
+  /// The saves that have been waiting for this node. They wait no longer.
+  std::vector<Save> take_expected(NodeNumber number);
+
+  /// The nodes that it reads must have been added. `measure` is called only for a field that is new.
+  void label(NodeNumber number, const NodeContents& contents, const Measure& measure);
+  /// For a node whose backward is the program's own code, which could do anything with its tensors.
+  void label_custom(std::string_view op, std::span<const Save> saves);
+
+  /// To be called after each batch of nodes and labels. `newest` is the number of the node that is being
+  /// built, or absent once the forward pass is over.
+  void settle(std::optional<NodeNumber> newest);
+
+ private:
+  struct Label {
+    NodeNumber node = 0;
+    Save save;
+    CallSite::Field* field = nullptr;
+    Reader reader;
+  };
+
+  void send(const Label& label);
+  void make_exact(NodeNumber flat_node);
+
+  CallSites& sites_;
+  Graph graph_{capacity};
+  std::deque<std::pair<NodeNumber, Save>> expected_;  ///< Oldest first.
+  std::vector<NodeNumber> new_poles_;
+  std::deque<Label> recent_flat_;
+  std::vector<Label> held_back_;  ///< Of flat operators at new places, until what follows them is known.
+};
+
+}  // namespace comet
