@@ -20,15 +20,15 @@ constexpr std::size_t max_depth = 16;  // A rule's bound lies at depth 4.
 // Nodes and their text, aliases expanded. About 20,000 rules fit, which is more than 1 MiB holds.
 constexpr std::size_t max_weight = std::size_t{32} << 20;
 
-std::size_t weight_of(const Node& node) {
-  std::size_t weight = sizeof(Node) + node.key.size() + node.text.size();
-  for (const Node& child : node.children) weight += weight_of(child);
+std::size_t weight_of(const YamlNode& node) {
+  std::size_t weight = sizeof(YamlNode) + node.key.size() + node.text.size();
+  for (const YamlNode& child : node.children) weight += weight_of(child);
   return weight;
 }
 
-std::size_t depth_of(const Node& node) {
+std::size_t depth_of(const YamlNode& node) {
   std::size_t depth = 0;
-  for (const Node& child : node.children) depth = std::max(depth, depth_of(child) + 1);
+  for (const YamlNode& child : node.children) depth = std::max(depth, depth_of(child) + 1);
   return depth;
 }
 
@@ -37,16 +37,16 @@ bool is_digit(char c) { return c >= '0' && c <= '9'; }
 /// Works on the parser's events, since yaml-cpp's own tree expands nothing and so can check no limit.
 class TreeBuilder final : public YAML::EventHandler {
  public:
-  Node take_root() { return std::move(root_); }
+  YamlNode take_root() { return std::move(root_); }
 
   void OnDocumentStart(const YAML::Mark& /*mark*/) override { anchors_.clear(); }
   void OnDocumentEnd() override {}
   void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
-    add(make(Node::Kind::null, mark, ""), anchor);
+    add(make(YamlNode::Kind::null, mark, ""), anchor);
   }
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
-    Node node = make(Node::Kind::scalar, mark, value);
+    YamlNode node = make(YamlNode::Kind::scalar, mark, value);
     node.quoted = tag == "!";  // YAML's tag for a scalar that is not plain.
     add(std::move(node), anchor);
   }
@@ -59,20 +59,20 @@ class TreeBuilder final : public YAML::EventHandler {
   }
   void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
                        YAML::EmitterStyle::value /*style*/) override {
-    begin(make(Node::Kind::list, mark, ""), anchor);
+    begin(make(YamlNode::Kind::list, mark, ""), anchor);
   }
   void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
                   YAML::EmitterStyle::value /*style*/) override {
-    begin(make(Node::Kind::map, mark, ""), anchor);
+    begin(make(YamlNode::Kind::map, mark, ""), anchor);
   }
   void OnSequenceEnd() override { end(); }
   void OnMapEnd() override { end(); }
 
  private:
   struct Open {
-    Node node;
+    YamlNode node;
     YAML::anchor_t anchor;
-    std::optional<Node> key;
+    std::optional<YamlNode> key;
   };
 
   static void check_depth(std::size_t depth, int line) {
@@ -87,12 +87,12 @@ class TreeBuilder final : public YAML::EventHandler {
     }
   }
 
-  Node make(Node::Kind kind, const YAML::Mark& mark, const std::string& text) {
-    spend(sizeof(Node) + text.size(), mark.line + 1);
+  YamlNode make(YamlNode::Kind kind, const YAML::Mark& mark, const std::string& text) {
+    spend(sizeof(YamlNode) + text.size(), mark.line + 1);
     return {.kind = kind, .line = mark.line + 1, .text = text};
   }
 
-  void begin(Node node, YAML::anchor_t anchor) {
+  void begin(YamlNode node, YAML::anchor_t anchor) {
     check_depth(open_.size() + 1, node.line);
     open_.push_back({std::move(node), anchor, std::nullopt});
   }
@@ -103,7 +103,7 @@ class TreeBuilder final : public YAML::EventHandler {
     add(std::move(done.node), done.anchor);
   }
 
-  void add(Node node, YAML::anchor_t anchor) {
+  void add(YamlNode node, YAML::anchor_t anchor) {
     if (anchor != YAML::NullAnchor) {
       spend(weight_of(node), node.line);
       anchors_[anchor] = node;
@@ -113,14 +113,14 @@ class TreeBuilder final : public YAML::EventHandler {
       return;
     }
     Open& parent = open_.back();
-    if (parent.node.kind == Node::Kind::list) {
+    if (parent.node.kind == YamlNode::Kind::list) {
       parent.node.children.push_back(std::move(node));
     } else if (parent.key) {
       node.key = std::move(parent.key->text);
       node.line = parent.key->line;
       parent.key.reset();
       add_entry(parent.node.children, std::move(node));
-    } else if (node.kind == Node::Kind::scalar) {
+    } else if (node.kind == YamlNode::Kind::scalar) {
       parent.key = std::move(node);
     } else {
       throw LineError(node.line, "expected the name of a key, as in 'method: auto'.");
@@ -128,9 +128,9 @@ class TreeBuilder final : public YAML::EventHandler {
   }
 
   /// YAML reads `{bound: 0,25}` as two entries. Joined again, it gets the message about decimal commas.
-  static void add_entry(std::vector<Node>& entries, Node node) {
-    const bool after_comma = node.kind == Node::Kind::null && !node.key.empty() && is_digit(node.key[0]) &&
-                             !entries.empty() && entries.back().line == node.line &&
+  static void add_entry(std::vector<YamlNode>& entries, YamlNode node) {
+    const bool after_comma = node.kind == YamlNode::Kind::null && !node.key.empty() &&
+                             is_digit(node.key[0]) && !entries.empty() && entries.back().line == node.line &&
                              !entries.back().text.empty() && is_digit(entries.back().text.back());
     if (after_comma) {
       entries.back().text += "," + node.key;
@@ -139,17 +139,17 @@ class TreeBuilder final : public YAML::EventHandler {
     }
   }
 
-  void set_root(Node node) {
-    if (node.kind == Node::Kind::null) return;
-    if (root_.kind != Node::Kind::null) {
+  void set_root(YamlNode node) {
+    if (node.kind == YamlNode::Kind::null) return;
+    if (root_.kind != YamlNode::Kind::null) {
       throw LineError(node.line, "a second YAML document starts here; a policy is one. Remove the '---'.");
     }
     root_ = std::move(node);
   }
 
-  Node root_;
+  YamlNode root_;
   std::vector<Open> open_;
-  std::map<YAML::anchor_t, Node> anchors_;
+  std::map<YAML::anchor_t, YamlNode> anchors_;
   std::size_t weight_ = 0;
 };
 
@@ -185,7 +185,7 @@ std::string explain(const YAML::Exception& error) {
 
 }  // namespace
 
-Node parse_document(std::string_view bytes) {
+YamlNode parse_document(std::string_view bytes) {
   if (bytes.size() > max_policy_bytes)
     throw LineError(1, "the file is larger than 1 MiB, the limit for a policy.");
   const std::string text = without_fences(plain_utf8(bytes));

@@ -20,12 +20,12 @@ std::string missing_space_hint(const std::string& text) {
 
 /// One entry for each of `names`, absent where the map lacks it. Refuses unknown and repeated keys.
 std::vector<std::optional<Value>> entries(const Value& map, Names names, const Hint& hint = nullptr) {
-  if (map.node.kind != Node::Kind::map && map.node.kind != Node::Kind::null) {
+  if (map.node.kind != YamlNode::Kind::map && map.node.kind != YamlNode::Kind::null) {
     map.refuse("keys (" + list_of(names) + ")", missing_space_hint(map.node.text));
   }
   const std::string where = map.path.empty() ? "" : " in " + map.path;
   std::vector<std::optional<Value>> found(names.size());
-  for (const Node& child : map.node.children) {
+  for (const YamlNode& child : map.node.children) {
     const auto name = std::ranges::find_if(names, [&](auto known) { return same_name(child.key, known); });
     if (name == names.end()) {
       std::string advice = hint ? hint(child.key) : "";
@@ -46,7 +46,7 @@ std::vector<std::optional<Value>> entries(const Value& map, Names names, const H
 
 Treatment read_treatment(const Value& value) {
   const std::string expected = "exact, uncompressed, {relative_bound: X} or {absolute_bound: X}";
-  if (value.node.kind != Node::Kind::map) {
+  if (value.node.kind != YamlNode::Kind::map) {
     for (const auto kind : {Treatment::Kind::exact, Treatment::Kind::uncompressed}) {
       if (same_name(value.node.text, use_names[static_cast<std::size_t>(kind)])) return {kind, 0};
     }
@@ -71,7 +71,7 @@ std::string without_backward(std::string op) {
 std::string read_pattern(const Value& value) {
   const std::string expected = "one pattern, such as \"head.*\"";
   const std::string_view text = trimmed(value.node.text);
-  if (value.node.kind != Node::Kind::scalar) value.refuse(expected, " Write one rule for each pattern.");
+  if (value.node.kind != YamlNode::Kind::scalar) value.refuse(expected, " Write one rule for each pattern.");
   const bool curly = text.starts_with("\u201c") || text.starts_with("\u2018") || text.starts_with("\u201e");
   if (curly && !value.node.quoted) value.refuse(expected, " Replace the curly quotes with straight ones.");
   if (printable(text) != text) value.refuse(expected, " It is not plain UTF-8 text; save the file as UTF-8.");
@@ -81,7 +81,7 @@ std::string read_pattern(const Value& value) {
 Match read_match(const Value& value) {
   std::vector<std::string_view> names;
   for (const MatchKey& key : match_keys) names.push_back(key.name);
-  if (value.node.kind == Node::Kind::null) {
+  if (value.node.kind == YamlNode::Kind::null) {
     value.refuse("keys (" + list_of(names) + ")", " Indent them below it, or write {} to match everything.");
   }
   const auto found = entries(value, names);
@@ -94,12 +94,12 @@ Match read_match(const Value& value) {
 }
 
 std::vector<Rule> read_rules(const Value& value) {
-  if (value.node.kind != Node::Kind::list && value.node.kind != Node::Kind::null) {
+  if (value.node.kind != YamlNode::Kind::list && value.node.kind != YamlNode::Kind::null) {
     value.refuse("a list", " Start each rule with '- match:'.");
   }
   constexpr std::array<std::string_view, 2> names{"match", "use"};
   std::vector<Rule> rules;
-  for (const Node& node : value.node.children) {
+  for (const YamlNode& node : value.node.children) {
     const Value rule{node, value.path + "[" + std::to_string(rules.size() + 1) + "]"};
     const auto found = entries(rule, names);
     if (!found[0] || !found[1]) {
@@ -173,12 +173,12 @@ void read_section(const Value& map, std::string_view section, const std::vector<
 
 Settings parse_settings(std::string_view text, const std::string& source) {
   try {
-    const Node root = parse_document(text);
-    if (root.kind == Node::Kind::null) {
+    const YamlNode root = parse_document(text);
+    if (root.kind == YamlNode::Kind::null) {
       throw LineError(1, "the policy is empty. 'cometctl policy init' writes one to start from.");
     }
     // First, because a newer file's unknown keys are only a symptom.
-    for (const Node& child : root.children) {
+    for (const YamlNode& child : root.children) {
       if (same_name(child.key, "version")) check_version({child, "version"});
     }
     Settings settings;

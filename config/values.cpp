@@ -46,10 +46,10 @@ bool within(double number, Range range) {
 }  // namespace
 
 void Value::refuse(const std::string& expected, const std::string& hint) const {
-  const std::string found = node.kind == Node::Kind::scalar ? in_quotes(node.text)
-                            : node.kind == Node::Kind::list ? "a list"
-                            : node.kind == Node::Kind::map  ? "keys"
-                                                            : "no value";
+  const std::string found = node.kind == YamlNode::Kind::scalar ? in_quotes(node.text)
+                            : node.kind == YamlNode::Kind::list ? "a list"
+                            : node.kind == YamlNode::Kind::map  ? "keys"
+                                                                : "no value";
   throw LineError(node.line, (path.empty() ? "" : path + ": ") + "expected " + expected + ", found " + found +
                                  "." + hint);
 }

@@ -14,7 +14,7 @@ namespace comet {
 
 /// A node, and the name that messages give it, such as `rules[2].use`.
 struct Value {
-  const Node& node;
+  const YamlNode& node;
   std::string path;
 
   /// "path: expected <expected>, found <the value>.<hint>"

@@ -16,8 +16,11 @@ constexpr SavedFields measure_all{"*", unknown};
 constexpr SavedFields keep_all_exact{"*", delicate};
 constexpr SavedFields scale_and_bias{"weight bias", weight};
 
+}  // namespace
+
 // clang-format off
-const std::initializer_list<Operator> rows = {
+std::span<const Operator> operators() {
+static const std::initializer_list<Operator> rows = {
   // Layers and products.
   {.autograd = "Convolution", .fx = "convolution convolution_backward", .cudnn = "cudnnConvolution",
    .saved = {{"input x", convolution}, scale_and_bias}, .weight = 1,
@@ -209,10 +212,8 @@ const std::initializer_list<Operator> rows = {
   // activation, which works that activation's input out again from its own. The first row that fits counts.
   {.cudnn = "CUDNN_*", .saved = {keep_all_exact}},
 };
+return rows;
+}
 // clang-format on
-
-}  // namespace
-
-std::span<const Operator> operators() { return rows; }
 
 }  // namespace comet

@@ -11,7 +11,7 @@ import threading
 
 import torch
 
-log = []
+log = []  # Of a launch: its work, its stream, and the stream for which PyTorch would allocate.
 capturing = False
 allocator = "native"
 pinned = set()  # Addresses.
@@ -70,7 +70,10 @@ def waits():
 
 
 @_Observer
-def _hear(function, _kernel):
+def _hear(function, kernel):
+    for work in ("encode", "decode"):
+        if kernel and work in kernel.decode():
+            log.append((work, _driver.comet_launch_stream(), current_stream().cuda_stream))
     if function.endswith(b"Synchronize"):
         for listener in _listeners:
             listener()
@@ -78,7 +81,6 @@ def _hear(function, _kernel):
 
 def on_wait(listener):
     _listeners.append(listener)
-    _driver.comet_hear_of_calls(_hear)
 
 
 def _count_as_wait(name):
@@ -98,26 +100,20 @@ def _count_as_wait(name):
     setattr(torch.Tensor, name, counted)
 
 
-def _logged(name, function):
-    def call(tensor, buffer, *rest):
-        result = function(tensor, buffer, *rest)
-        log.append((name, buffer.device, buffer.stream or 0, result))
-        return result
-
-    return call
-
-
 def install(build, with_driver=True):
-    from comet_runtime import _core, _cuda
+    from comet_runtime._hooks import cuda
 
     global _driver
     if with_driver:
         _driver = ctypes.CDLL(str(build / "tests/cuda/simulator/libcuda.so.1"))
         _driver.comet_simulate_on_host(ctypes.c_uint64(1))
+        _driver.comet_launch_stream.restype = ctypes.c_uint64
+        _driver.comet_hear_of_calls(_hear)
     for name in ("__bool__", "__float__", "__int__", "cpu", "item", "numpy", "to", "tolist"):
         _count_as_wait(name)
-    _cuda.index_of = lambda device: 0
-    _core.idle, _core.restore = _logged("idle", _core.idle), _logged("restore", _core.restore)
+    cuda.index_of = lambda device: 0
+    torch._C._cuda_getCurrentRawStream = lambda _device: current_stream().cuda_stream
+    torch._C._cuda_isCurrentStreamCapturing = lambda: capturing
     torch.cuda.current_stream, torch.cuda.stream = current_stream, stream
     torch.cuda.is_current_stream_capturing = lambda: capturing
     torch.cuda.is_initialized = lambda: True

@@ -83,16 +83,15 @@ def test_a_failing_row_stops_no_other(bundle, tmp_path):
 
 def test_attention_that_goes_wrong_after_the_first_sample_fails(bundle, tmp_path):
     addition = """
-_unpack = Tap.unpack
-def unpack(self, saved):
-    import comet_runtime
-    value = _unpack(self, saved)
-    is_late = comet_runtime.stats()["steps"] > 3 and _private.is_inside_backward()
+_unpack = _native.unpack
+def unpack(saved):
+    value = _unpack(saved)
+    is_late = _native.totals()[0] > 3 and torch._C._current_graph_task_id() != -1
     return value.flip(0) if is_late and value.dim() == 4 else value
-Tap.unpack = unpack
+_native.unpack = unpack
 """
     name = "entropy gradients, causal attention, flash"
-    done, rows = check(damaged(bundle, tmp_path, "_tap.py", addition), tmp_path, "--only", name)
+    done, rows = check(damaged(bundle, tmp_path, "_workarounds/__init__.py", addition), tmp_path, "--only", name)
     # These gradients are too small a share of the whole for any limit but their own to notice.
     assert done.returncode == 1 and re.search(r"noise in \S+(query|key)\.weight is over", rows[name]["error"])
     assert rows[name]["sampled_steps"][0] == 1
@@ -107,8 +106,15 @@ def test_a_dropped_sample_fails_even_if_warnings_are_turned_off(bundle, tmp_path
 
 
 def test_a_library_that_silently_stops_storing_fails(bundle, tmp_path):
-    addition = "\nimport comet_runtime\nTap._is_paused = lambda _: comet_runtime.stats()['steps'] > 0\n"
-    copy = damaged(bundle, tmp_path, "_tap.py", addition)
+    addition = """
+_run_backward = _native.run_backward
+def run_and_pause(*arguments):
+    result = _run_backward(*arguments)
+    _native.add_pause(1)
+    return result
+_native.run_backward = run_and_pause
+"""
+    copy = damaged(bundle, tmp_path, "_workarounds/__init__.py", addition)
     done, rows = check(copy, tmp_path, "--part", "models", "--only", "lora")
     assert done.returncode == 1
     for name, found in rows.items():

@@ -11,11 +11,10 @@ from torch import nn
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "interposer"))
 
-from harness import BUILD, as_bytes, relative_error, run
+from harness import BUILD, as_bytes, comet_runtime, relative_error, run
 
 SMALL = {"min_tensor_size": 4096}
 LOSSLESS = {"method": "lossless", **SMALL}
-WAIT, KEEP, RELEASE = range(3)
 
 
 def on_cuda(function, *arguments):
@@ -42,8 +41,10 @@ def train(steps=2, autocast=False, on_thread=False):
     return [parameter.grad for parameter in model.parameters()], fake.log
 
 
-def verdicts(log):
-    return [entry[3] for entry in log if entry[0] == "idle"]
+def streams_of(work, log):
+    launches = [entry[1:] for entry in log if entry[0] == work]
+    assert all(launched_on == allocated_for for launched_on, allocated_for in launches)
+    return [stream for stream, _ in launches]
 
 
 @pytest.mark.parametrize(("autocast", "on_thread"), [(False, False), (True, True)])
@@ -52,7 +53,7 @@ def test_lossless_gradients_are_plain_ones(autocast, on_thread):
     gradients, log = outcome.value
     assert as_bytes(gradients) == as_bytes(run(train, None, 2, autocast).value[0])
     assert outcome.stored >= 6 and outcome.ratio > 1.5
-    assert WAIT in verdicts(log) and {entry[1] for entry in log} == {0}
+    assert len(streams_of("encode", log)) >= outcome.stored and set(streams_of("decode", log)) == {0}
     assert outcome.of("step")[-1]["device_peak_bytes"] == 12345
 
 
@@ -127,14 +128,14 @@ def test_work_goes_to_the_stream_that_saved_the_tensor():
         with fake.stream(side):
             y = chain(x)
         z = chain(y + 1)
+        forward = len(fake.log)
         z.sum().backward()
-        return fake.log, side.cuda_stream
+        return fake.log, forward, side.cuda_stream
 
     outcome = run(on_cuda, {"method": "auto", **SMALL}, script)
-    log, side = outcome.value
-    for call in ("idle", "restore"):
-        assert {entry[2] for entry in log if entry[0] == call} == {0, side}
-    assert [entry[2] for entry in log if entry[0] == "restore"] == [0] * 3 + [side] * 3
+    log, forward, side = outcome.value
+    assert set(streams_of("encode", log)) == {0, side}
+    assert streams_of("decode", log[forward:]) == [0] * 3 + [side] * 3
     # Each stream may still read what the other releases; and here backward reads on the default one.
     assert ("record", "side") in log
     assert log.count(("wait", "default", "side")) >= 3
@@ -211,8 +212,9 @@ def test_a_write_to_a_tensor_whose_store_is_in_flight_is_kept():
     def script():
         x = (torch.randn(8192) - 2).relu().requires_grad_()
         y = (x + 0).sin()
+        before = len(streams_of("encode", fake.log))
         y.sum().exp()  # A later save starts the store.
-        assert verdicts(fake.log)[-1] == WAIT
+        assert len(streams_of("encode", fake.log)) > before and comet_runtime.stats()["tensors_stored"] == 0
         fake.synchronize()
         y.grad_fn._saved_self.data.zero_()
         y.backward(torch.ones_like(y))

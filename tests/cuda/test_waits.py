@@ -102,16 +102,16 @@ def test_the_entropy_format_does_wait():
 
 
 def locks_held_at_waits():
-    from comet_runtime import _core, _lock
+    from comet_runtime import _native
 
     fake.install(BUILD)
     held = []
 
     def look():
-        other = threading.Thread(target=_core.get_totals, args=(_core.Totals(),), daemon=True)
+        other = threading.Thread(target=_native.totals, daemon=True)
         other.start()
         other.join(0 if any(held) else 20)
-        held.append(_lock.LOCK._is_owned() or other.is_alive())
+        held.append(_native.holds_lock() or other.is_alive())
 
     fake.on_wait(look)
     train(resnet, 3)

@@ -27,10 +27,10 @@ def test_a_pause_around_backward_covers_what_another_thread_recomputes(is_paused
 
 def test_torch_func_works_under_hooks_that_the_thread_only_inherited():
     def script():
-        from comet_runtime import _private
+        from comet_runtime._workarounds import hook_stack
 
         def hook(gradient):
-            vars(_private._pushed).clear()
+            hook_stack._thread.pack_hooks.clear()
             return torch.func.grad(torch.func.grad(lambda x: x**3))(gradient)
 
         x = torch.ones((), requires_grad=True)

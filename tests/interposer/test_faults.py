@@ -121,8 +121,8 @@ def test_a_fault_in_the_tap_leaves_training_running_uncompressed():
     def work():
         model = mlp(6)
         hidden = model[:8](rows())
-        if comet_runtime._tap:
-            comet_runtime._core.label = None
+        if hooks := sys.modules.get("comet_runtime._hooks"):
+            hooks.cuda.is_pinned = None
         step_of(model, model[8:](hidden))
         return step_of(model, model(rows()))
 
@@ -185,15 +185,13 @@ def test_verify_changes_no_result():
 
 def test_bookkeeping_does_not_grow_with_changing_shapes_and_abandoned_graphs():
     def work():
-        from comet_runtime._saved import Record
-
         model = mlp()
         for step in range(200):
             loss = energy(model(rows(130 + step)))
             if step % 3:
                 loss.backward()
         del loss
-        return len(Record.by_id), len(Record._by_address), comet_runtime._tap.places._count
+        return comet_runtime._native.bookkeeping()
 
     records, addresses, places = run(work, "auto").value
     assert records == addresses == 0

@@ -86,6 +86,7 @@ std::shared_ptr<Storage> Storage::find(TensorId id) {
 }
 
 std::size_t Storage::count() { return by_id.size(); }
+std::size_t Storage::count_with_memory() { return by_address.size(); }
 
 void Storage::test_counting() {
   const Internals& torch = internals();

@@ -69,8 +69,9 @@ class Storage : public std::enable_shared_from_this<Storage> {
   static std::shared_ptr<Storage> of(Object memory);
   /// Null if the core's record has no storage any more.
   static std::shared_ptr<Storage> find(TensorId id);
-  /// How many there are.
+  /// How many the core follows, and how many of those have their memory.
   static std::size_t count();
+  static std::size_t count_with_memory();
   /// Tries the counts of holders on a tensor of our own: a wrong one would free memory that is in use.
   static void test_counting();
 

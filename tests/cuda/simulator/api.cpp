@@ -22,6 +22,7 @@ LIBCOMET_FRAMEWORK_CALLS(LIBCOMET_DECLARE)
 namespace {
 
 std::atomic<Observer> observer{nullptr};
+thread_local CUstream_st* launch_stream = nullptr;
 
 [[gnu::destructor]] void report_unclaimed_breaches() {
   for (const std::string& each : machine.breaches) std::fprintf(stderr, "simulated CUDA: %s\n", each.c_str());
@@ -108,6 +109,7 @@ int cuModuleGetFunction(CUfunc_st** function, CUmod_st* module, const char* name
 int cuLaunchKernel(CUfunc_st* function, unsigned blocks, unsigned grid_y, unsigned grid_z, unsigned threads,
                    unsigned block_y, unsigned block_z, unsigned shared, CUstream_st* stream, void** arguments,
                    void** extra) {
+  launch_stream = stream;
   return call(
       __func__,
       [&] {
@@ -281,6 +283,8 @@ std::size_t comet_waits() {
 }
 
 void comet_hear_of_calls(void (*hear)(const char* function, const char* kernel)) { observe_calls(hear); }
+
+std::uintptr_t comet_launch_stream() { return reinterpret_cast<std::uintptr_t>(launch_stream); }
 
 void comet_fail_after(std::size_t calls) { fail_after(calls); }
 
