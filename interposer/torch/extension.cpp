@@ -82,7 +82,9 @@ Object totals() {
                             run.encode_seconds, run.decode_seconds, run.sampling_seconds);
 }
 
-Object bookkeeping() { return python::make_tuple(Storage::count(), Storage::count_with_memory(), tap().sites.place_count()); }
+Object bookkeeping() {
+  return python::make_tuple(Storage::count(), Storage::count_with_memory(), tap().sites.place_count());
+}
 bool is_lossy_policy() { return is_lossy(core().settings().method); }
 bool is_working() { return tap().is_working; }
 void add_pause(int count) { this_thread().pauses += count; }

@@ -91,7 +91,9 @@ def unpack(saved):
 _native.unpack = unpack
 """
     name = "entropy gradients, causal attention, flash"
-    done, rows = check(damaged(bundle, tmp_path, "_workarounds/__init__.py", addition), tmp_path, "--only", name)
+    done, rows = check(
+        damaged(bundle, tmp_path, "_workarounds/__init__.py", addition), tmp_path, "--only", name
+    )
     # These gradients are too small a share of the whole for any limit but their own to notice.
     assert done.returncode == 1 and re.search(r"noise in \S+(query|key)\.weight is over", rows[name]["error"])
     assert rows[name]["sampled_steps"][0] == 1

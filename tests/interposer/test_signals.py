@@ -34,7 +34,9 @@ def alarm(handler):
 
 def throw_from_outside():
     """As libraries for timeouts do from another thread. The exception is raised with no frame of its own."""
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(threading.get_ident()), ctypes.py_object(StepTimeout))
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(
+        ctypes.c_ulong(threading.get_ident()), ctypes.py_object(StepTimeout)
+    )
     for _ in range(1000):
         pass
 

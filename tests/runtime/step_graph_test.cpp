@@ -29,13 +29,15 @@ class Step : public testing::Test {
   }
 
   /// Adds a node that saves one tensor.
-  std::pair<Input, Save> add_saving(CallSite& site, std::string_view op, std::string_view field, Input input) {
+  std::pair<Input, Save> add_saving(CallSite& site, std::string_view op, std::string_view field,
+                                    Input input) {
     const Save save = save_at(site);
     const Input node = add(op, {input});
-    step.label(node.node, {op, std::array{SavedField{field, shape, strides}}, std::array{save}}, [&](auto wanted) {
-      ++measurements;
-      return std::vector<double>(wanted.size(), 1);
-    });
+    step.label(node.node, {op, std::array{SavedField{field, shape, strides}}, std::array{save}},
+               [&](auto wanted) {
+                 ++measurements;
+                 return std::vector<double>(wanted.size(), 1);
+               });
     step.settle(next);
     return {node, save};
   }

@@ -33,7 +33,9 @@ def enable(policy: str | os.PathLike[str] | None = None) -> bool:
         if install(name):
             _running_policy = name or os.environ.get("LIBCOMET_POLICY") or "auto"
     elif name not in (None, _running_policy):
-        raise PolicyError(f"libcomet already runs with the policy {_running_policy!r}; restart to use {name!r}")
+        raise PolicyError(
+            f"libcomet already runs with the policy {_running_policy!r}; restart to use {name!r}"
+        )
     return _running_policy is not None
 
 

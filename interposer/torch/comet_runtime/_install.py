@@ -14,7 +14,9 @@ from ._errors import PolicyError, is_the_scripts
 
 def _start_core(policy: str | None) -> bool:
     try:
-        return _native.start_core(None if policy is None else os.fsencode(policy), f"PyTorch {torch.__version__}")
+        return _native.start_core(
+            None if policy is None else os.fsencode(policy), f"PyTorch {torch.__version__}"
+        )
     except ValueError as error:
         raise PolicyError(*error.args) from None
 
@@ -32,7 +34,9 @@ def install(policy: str | None) -> bool:
     except Exception as error:
         if is_the_scripts(error):
             raise
-        _native.warn("tap", f"nothing is compressed: PyTorch {torch.__version__} is not supported ({error!r})")
+        _native.warn(
+            "tap", f"nothing is compressed: PyTorch {torch.__version__} is not supported ({error!r})"
+        )
         return False
     _native.use_pool()
     release = _native.release_lock

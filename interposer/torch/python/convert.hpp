@@ -71,9 +71,10 @@ struct Convert<std::string_view> {
 template <>
 struct Convert<std::string> : Convert<std::string_view> {
   static std::string from_python(const Object& object) {
-    const Object bytes = PyBytes_Check(object.get())
-                             ? object
-                             : Object::own(PyUnicode_AsEncodedString(object.get(), "utf-8", "backslashreplace"));
+    const Object bytes =
+        PyBytes_Check(object.get())
+            ? object
+            : Object::own(PyUnicode_AsEncodedString(object.get(), "utf-8", "backslashreplace"));
     return {PyBytes_AsString(bytes.get()), static_cast<std::size_t>(PyBytes_Size(bytes.get()))};
   }
 };
@@ -114,10 +115,12 @@ Object make_tuple(const Values&... values) {
 template <class... Items>
 struct Convert<std::tuple<Items...>> {
   static std::tuple<Items...> from_python(const Object& object) {
-    if (object.size() != sizeof...(Items)) throw Error(PyExc_TypeError, "libcomet: a tuple of the wrong length");
+    if (object.size() != sizeof...(Items))
+      throw Error(PyExc_TypeError, "libcomet: a tuple of the wrong length");
     return [&]<std::size_t... index>(std::index_sequence<index...>) {
       return std::tuple<Items...>{object[index].template as<Items>()...};
-    }(std::index_sequence_for<Items...>{});
+    }
+    (std::index_sequence_for<Items...>{});
   }
   static Object to_python(const std::tuple<Items...>& items) {
     return std::apply([](const auto&... each) { return python::make_tuple(each...); }, items);

@@ -145,7 +145,8 @@ inline Object Object::own(PyObject* result) {
   return Object(result);
 }
 
-/// Lets other threads run Python meanwhile. Getting the GIL back can take milliseconds, so it is for real work.
+/// Lets other threads run Python meanwhile. Getting the GIL back can take milliseconds, so it is for real
+/// work.
 class WithoutGil {
  public:
   WithoutGil() : thread_(PyEval_SaveThread()) {}

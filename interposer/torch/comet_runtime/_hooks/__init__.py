@@ -29,7 +29,12 @@ def _root_mean_square(tensor: Tensor) -> Tensor:
 
 def measure(requests: Sequence[tuple[str, Tensor]]) -> list[float]:
     """The figures that policy/graph/value_checks.hpp asks for. It waits for a GPU once."""
-    kinds = {"root_mean_square": _root_mean_square, "median": torch.median, "least": torch.min, "most": torch.max}
+    kinds = {
+        "root_mean_square": _root_mean_square,
+        "median": torch.median,
+        "least": torch.min,
+        "most": torch.max,
+    }
     return torch.stack([kinds[kind](tensor).float() for kind, tensor in requests]).tolist()
 
 

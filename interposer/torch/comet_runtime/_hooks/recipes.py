@@ -22,7 +22,9 @@ def recipe_for(
     arguments = [tensors.get(name) or getattr(node, f"_saved_{name}") for name in names]
 
     def run_again() -> Tensor:
-        values = [_native.unpack(each).detach() if isinstance(each, _native.Saved) else each for each in arguments]
+        values = [
+            _native.unpack(each).detach() if isinstance(each, _native.Saved) else each for each in arguments
+        ]
         with torch.enable_grad(), torch.autocast("cpu", enabled=False):  # As when it first saved its results.
             results: Sequence[Tensor] = function(*values)
         return results[int(result[len("result") :])]

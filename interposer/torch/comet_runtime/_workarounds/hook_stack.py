@@ -54,7 +54,10 @@ def pop() -> bool:
 
 
 def _copy_the_stack() -> None:
-    push_any, pop_any = _autograd._push_saved_tensors_default_hooks, _autograd._pop_saved_tensors_default_hooks
+    push_any, pop_any = (
+        _autograd._push_saved_tensors_default_hooks,
+        _autograd._pop_saved_tensors_default_hooks,
+    )
 
     @uncompiled
     def push_and_note(pack: object, unpack: object) -> None:
