@@ -110,7 +110,8 @@ def test_real_descriptors_are_read_correctly():
     x, half = "2x3x8x8 in 1536 bytes", "2x5x6x6 in 720 bytes"
     assert re.findall(r"debug: (.*)", tapped.log) == [
         f"Convolution forward, x {x}, y {half} overwritten",
-        f"Convolution backward, x {x} as convolution, dy 2x3x8x8 in 0 bytes, dw 5x3x3x3 in 540 bytes added to",
+        f"Convolution backward, x {x} as convolution, dy 2x3x8x8 in 0 bytes, "
+        "dw 5x3x3x3 in 540 bytes added to",
         f"BatchNorm backward, x {x} as batch_norm, dy {x}, dx {half} overwritten, "
         "dw 1x3x1x1 in 12 bytes added to",
         f"BatchNorm backward, x {x} as delicate",  # For each activation.
