@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "policy/graph/readers.hpp"
+
 namespace comet {
 namespace {
 
@@ -23,11 +25,14 @@ bool is_long(const CallTime& time) {
 }
 
 /// The table's roles hold for backward alone, and only of the tensor that forward had.
-ActivationReader remember(const FieldUse& use, const LayerPosition& sites) {
+ActivationReader remember(const FieldUse& use, const LayerPosition& position) {
   ActivationReader reader{.op_name = use.op_name, .field_name = use.field_name};
   if (use.direction != Direction::backward) return reader;
-  reader.site = sites.current();
-  if (use.is_same_tensor) reader.role = use.op->role_of(use.field);
+  reader.site = position.current();
+  if (!use.is_same_tensor) return reader;
+  reader.op = use.op;
+  reader.field = use.field;
+  reader.role = use.op->role_of(use.field);
   return reader;
 }
 
@@ -37,16 +42,10 @@ bool needs_values(const ActivationReader& reader) {
   return reader.role != Role::interval && reader.role != Role::shape;
 }
 
-Reader reader_in_role(Role role, const ActivationFacts& facts) {
-  Reader reader{.role = role};
-  reader.channels = static_cast<std::uint64_t>(facts.shape[1]);
-  reader.channel_inner = static_cast<std::uint64_t>(std::max<std::int64_t>(facts.strides[1], 1));
-  reader.row_length = 1;
-  for (std::size_t axis = 0; axis < facts.shape.size(); ++axis) {
-    if (facts.strides[axis] == 1 && facts.shape[axis] > 1)
-      reader.row_length = static_cast<std::uint64_t>(facts.shape[axis]);
-  }
-  return reader;
+/// As the step's graph would describe it, for a node whose neighbours are not known.
+Reader describe(const ActivationReader& reader, const ActivationFacts& facts) {
+  const SavedField field{.name = reader.field, .shape = facts.shape, .strides = facts.strides};
+  return reader_of(Graph(1), Node{.op = reader.op}, field, {&field, 1});
 }
 
 }  // namespace
@@ -60,20 +59,21 @@ const UseOrder::History* UseOrder::find_known(const Lifetime& lifetime) const {
   return found != histories_.end() && found->second.repeats >= least_repeats ? &found->second : nullptr;
 }
 
-Lifetime UseOrder::begin(BufferId buffer, std::string_view field, const LayerPosition& sites,
+Lifetime UseOrder::begin(BufferId buffer, std::string_view field, const LayerPosition& position,
                          std::uint64_t kernels) {
-  return {.buffer = buffer, .key = sites.of_field(field), .start = {sites.calls(), kernels}};
+  return {.buffer = buffer, .key = position.of_field(field), .start = {position.calls(), kernels}};
 }
 
-UseOrder::Outcome UseOrder::note_use(Lifetime& lifetime, const FieldUse& use, const LayerPosition& sites,
+UseOrder::Outcome UseOrder::note_use(Lifetime& lifetime, const FieldUse& use, const LayerPosition& position,
                                      std::uint64_t kernels) {
   cancel_prefetch(lifetime);
   if (lifetime.uses.empty()) {
     // Wraps to a long time if backward has a thread of its own.
-    lifetime.until_first_use = {sites.calls() - lifetime.start.calls, kernels - lifetime.start.kernels};
-    lifetime.before_first_use = use.direction == Direction::backward ? sites.previous() : sites.current();
+    lifetime.until_first_use = {position.calls() - lifetime.start.calls, kernels - lifetime.start.kernels};
+    lifetime.before_first_use =
+        use.direction == Direction::backward ? position.previous() : position.current();
   }
-  const ActivationReader reader = remember(use, sites);
+  const ActivationReader reader = remember(use, position);
   if (lifetime.uses.size() < most_uses) lifetime.uses.push_back(reader);
   const History* history = find_known(lifetime);
   const Outcome outcome{.was_expected = history != nullptr && history->has_reader(reader),
@@ -118,7 +118,8 @@ std::vector<Reader> UseOrder::readers_of(const Lifetime& lifetime, const Activat
   const bool stays_exact = facts.is_program_data || std::ranges::none_of(history.all_readers, needs_values);
   std::vector<Reader> readers;
   for (const ActivationReader& known : history.all_readers) {
-    Reader reader = reader_in_role(stays_exact ? Role::delicate : known.role, facts);
+    Reader reader =
+        stays_exact || known.role == Role::delicate ? Reader{.role = Role::delicate} : describe(known, facts);
     if (history.places.size() == readers.size()) {
       history.places.push_back(
           policy.add({"activation." + std::to_string(history.number), facts.source,
@@ -152,8 +153,8 @@ void UseOrder::cancel_prefetch(Lifetime& lifetime) {
   if (own != last) prefetches_.erase(own);
 }
 
-std::optional<BufferId> UseOrder::next_prefetch(const LayerPosition& sites) {
-  const auto due = prefetches_.extract(sites.current());
+std::optional<BufferId> UseOrder::next_prefetch(const LayerPosition& position) {
+  const auto due = prefetches_.extract(position.current());
   return due ? std::optional(due.mapped()) : std::nullopt;
 }
 

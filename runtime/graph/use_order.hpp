@@ -42,6 +42,8 @@ struct FieldUse {
 struct ActivationReader {
   std::optional<Site> site;  ///< Absent unless the call is part of backward.
   std::string_view op_name, field_name;
+  const Operator* op = nullptr;  ///< Null, with no `field`, where the table does not apply.
+  std::string_view field;
   Role role = Role::delicate;
 
   bool operator==(const ActivationReader&) const = default;
@@ -60,13 +62,13 @@ struct Lifetime {
 
 /// What the policy needs to know of an activation, besides its readers.
 struct ActivationFacts {
-  std::string source;                            ///< As reports show it.
-  std::span<const std::int64_t> shape, strides;  ///< Of two or more dimensions.
+  std::string source;  ///< As reports show it.
+  std::span<const std::int64_t> shape, strides;
   bool is_program_data =
       false;  ///< Whether the program uploaded it, so that no later step computes it afresh.
 };
 
-/// Not thread-safe. `sites` and `kernels` tell where the calling thread is.
+/// Not thread-safe. `position` and `kernels` tell where the calling thread is.
 class UseOrder {
  public:
   struct Outcome {
@@ -76,9 +78,9 @@ class UseOrder {
   };
 
   /// The latest call, a forward one, has left an activation in `field`.
-  [[nodiscard]] static Lifetime begin(BufferId buffer, std::string_view field, const LayerPosition& sites,
+  [[nodiscard]] static Lifetime begin(BufferId buffer, std::string_view field, const LayerPosition& position,
                                       std::uint64_t kernels);
-  [[nodiscard]] Outcome note_use(Lifetime& lifetime, const FieldUse& use, const LayerPosition& sites,
+  [[nodiscard]] Outcome note_use(Lifetime& lifetime, const FieldUse& use, const LayerPosition& position,
                                  std::uint64_t kernels);
   /// The values have been overwritten or freed.
   void end(Lifetime& lifetime);
@@ -95,7 +97,7 @@ class UseOrder {
   /// Of a known activation that is being stored: has `next_prefetch` name it one call before its first use.
   void schedule_prefetch(Lifetime& lifetime);
   /// Takes one of the buffers that are to be restored after the latest call.
-  std::optional<BufferId> next_prefetch(const LayerPosition& sites);
+  std::optional<BufferId> next_prefetch(const LayerPosition& position);
 
  private:
   /// What the earlier lifetimes of one activation have shown.

@@ -26,13 +26,13 @@ class UseOrderTest : public testing::Test {
  protected:
   void call(Direction direction, std::optional<std::uint64_t> weights = std::nullopt) {
     const std::array<std::int64_t, 1> operands{batch};
-    sites.enter({direction, "Layer", weights, operands});
+    position.enter({direction, "Layer", weights, operands});
     kernels += kernels_a_call;
   }
 
   void forward() {
     call(Direction::forward, first_weights);
-    lifetime = UseOrder::begin(++buffer, "output", sites, kernels);
+    lifetime = UseOrder::begin(++buffer, "output", position, kernels);
   }
 
   /// The calls between forward and the first reader. Returns after which of them the buffer was prefetched.
@@ -40,14 +40,14 @@ class UseOrderTest : public testing::Test {
     std::vector<int> prefetched;
     for (int index = 1; index <= calls_between; ++index) {
       call(index <= calls_between / 2 ? Direction::forward : Direction::backward);
-      while (const auto due = order.next_prefetch(sites)) prefetched.push_back(*due == buffer ? index : 0);
+      while (const auto due = order.next_prefetch(position)) prefetched.push_back(*due == buffer ? index : 0);
     }
     return prefetched;
   }
 
   UseOrder::Outcome use(const FieldUse& field) {
     if (field.direction != Direction::neither) call(field.direction);
-    return order.note_use(lifetime, field, sites, kernels);
+    return order.note_use(lifetime, field, position, kernels);
   }
 
   void step(std::initializer_list<FieldUse> uses) {
@@ -87,7 +87,7 @@ class UseOrderTest : public testing::Test {
 
   Policy policy{Settings{}};
   UseOrder order;
-  LayerPosition sites;
+  LayerPosition position;
   Lifetime lifetime;
   BufferId buffer = 0;
   std::uint64_t kernels = 0;
@@ -240,9 +240,9 @@ TEST_F(UseOrderTest, MemoryCanGoOnlyAfterTheLastUsualReader) {
 
 TEST(LayerPosition, ASiteDependsOnlyOnTheCallsSinceTheLatestWeights) {
   const auto site_after = [](std::initializer_list<std::optional<std::uint64_t>> weights) {
-    LayerPosition sites;
-    for (const auto& each : weights) sites.enter({.op = "Layer", .weights = each});
-    return sites.current();
+    LayerPosition position;
+    for (const auto& each : weights) position.enter({.op = "Layer", .weights = each});
+    return position.current();
   };
   const Site site = site_after({first_weights, std::nullopt});
   EXPECT_EQ(site, site_after({second_weights, std::nullopt, first_weights, std::nullopt}));

@@ -11,7 +11,7 @@ namespace {
 
 using Copy = Block::Copy;
 
-thread_local LayerPosition sites;
+thread_local LayerPosition position;
 
 Direction direction_of(const Operation& operation) {
   if (!operation.is_layer()) return Direction::neither;
@@ -29,11 +29,11 @@ void Activations::enter_layer(const Operation& operation) {
   }
   LayerCall call{.direction = direction_of(operation), .op = operation.name, .operands = operands};
   if (const Operand* weights = operation.find(Meaning::weights)) call.weights = weights->address;
-  sites.enter(call);
+  position.enter(call);
   learning_.note_call(call);
 }
 
-Site Activations::site() { return sites.current(); }
+Site Activations::site() { return position.current(); }
 
 bool Activations::has_lossy_copy(const Block& block) const {
   const Record* record = block.copy == Copy::stored ? blocks_.record_of(block) : nullptr;
@@ -50,7 +50,7 @@ void Activations::note_use(Block& block, const Operation& operation, const Opera
                      .field = operation.field_of(operand),
                      .is_same_tensor = operand.tensor.size == held.size && operand.tensor.type == held.type,
                      .may_write = operand.access != Access::read};
-  const auto outcome = order_.note_use(block.activation->lifetime, use, sites, KernelOrder::position());
+  const auto outcome = order_.note_use(block.activation->lifetime, use, position, KernelOrder::position());
   if (outcome.has_ended) block.activation.reset();
   if (!outcome.was_expected && has_lossy_copy(block)) {
     report_.warn("reader",
@@ -70,7 +70,7 @@ void Activations::begin(const BlockPtr& block, const Operation& operation, const
   if (!is_whole || !operand.is_activation()) return;
   end(*block);  // Another thread may have begun one since this call started.
   block->activation = {
-      UseOrder::begin(operand.address, cudnn_name_of(operand.meaning), sites, KernelOrder::position()),
+      UseOrder::begin(operand.address, cudnn_name_of(operand.meaning), position, KernelOrder::position()),
       operand.tensor, operation.name};
   if (order_.is_known(block->activation->lifetime) && block->range.mapped && block->is_filled) store(block);
 }
@@ -100,7 +100,7 @@ void Activations::let_go_if_done(const BlockPtr& block) {
 }
 
 void Activations::prefetch() {
-  while (const auto address = order_.next_prefetch(sites)) {
+  while (const auto address = order_.next_prefetch(position)) {
     const BlockPtr block = blocks_.find(*address);
     if (!block || block->copy != Copy::stored) continue;
     try {
