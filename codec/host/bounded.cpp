@@ -27,6 +27,7 @@ DitheredQuantiser::DitheredQuantiser(const Tile& tile) : tile_(tile) {
   plan_.coder.precision = format::precision_of(tile.spec.type);
   plan_.coder.keep_positive = tile.spec.keep_positive;
   plan_.key = format::tile_key(tile.spec.seed, tile.first);
+  plan_.rows = format::divide_up(tile.count, row_size);
 }
 
 bool DitheredQuantiser::plan(const float* values) {

@@ -60,6 +60,7 @@ struct DitheredTile {
   format::Grid grid;
   std::uint64_t key;
   BlockFloats centres;
+  std::uint32_t rows = tile_rows;    ///< That hold values. The kernels may leave the rest unwritten.
   bool surely_within_bound = false;  ///< Then the quantiser may skip its check.
   Upcoming upcoming;                 ///< A line for each row to quantise, and two to dequantise.
 };

@@ -109,12 +109,19 @@ HWY_INLINE void expand_vector(const std::uint8_t* in, std::uint64_t mask, std::u
 }
 #endif
 
+/// Up to the last set bit, which spares a short tile the work on its padding.
+inline std::span<const std::uint64_t> used_words(const Bitmap& bits) {
+  std::size_t count = bits.size();
+  while (count > 0 && bits[count - 1] == 0) --count;
+  return {bits.data(), count};
+}
+
 /// Calls `move(place, listed, mask)` for each vector, with its byte offsets in the tile and in the list.
 template <class T, class Move>
-HWY_INLINE void for_each_listed_vector(const Bitmap& bits, Move move) {
+HWY_INLINE void for_each_listed_vector(std::span<const std::uint64_t> words, Move move) {
   std::size_t place = 0;
   std::size_t listed = 0;
-  for (const std::uint64_t word : bits) {
+  for (const std::uint64_t word : words) {
 #pragma GCC unroll 16
     for (std::size_t i = 0; i < 64; i += moved_lanes<T>, place += moved_lanes<T> * sizeof(T)) {
       const std::uint64_t mask = word >> i & UINT64_MAX >> (64 - moved_lanes<T>);
@@ -127,19 +134,22 @@ HWY_INLINE void for_each_listed_vector(const Bitmap& bits, Move move) {
 inline void compact(std::size_t size, const void* values, const Bitmap& bits, void* list) {
   const auto* in = static_cast<const std::uint8_t*>(values);
   auto* out = static_cast<std::uint8_t*>(list);
-  with_unsigned(size, [=, &bits]<class T>(T) HWY_ATTR {
-    for_each_listed_vector<T>(bits, [=](std::size_t place, std::size_t listed, std::uint64_t mask)
-                                        HWY_ATTR { compact_vector<T>(in + place, mask, out + listed); });
+  const auto words = used_words(bits);
+  with_unsigned(size, [=]<class T>(T) HWY_ATTR {
+    for_each_listed_vector<T>(words, [=](std::size_t place, std::size_t listed, std::uint64_t mask)
+                                         HWY_ATTR { compact_vector<T>(in + place, mask, out + listed); });
   });
 }
 
 inline void expand(std::size_t size, const void* list, const Bitmap& bits, void* values) {
   const auto* in = static_cast<const std::uint8_t*>(list);
   auto* out = static_cast<std::uint8_t*>(values);
-  with_unsigned(size, [=, &bits]<class T>(T) HWY_ATTR {
-    for_each_listed_vector<T>(bits, [=](std::size_t place, std::size_t listed, std::uint64_t mask)
-                                        HWY_ATTR { expand_vector<T>(in + listed, mask, out + place); });
+  const auto words = used_words(bits);
+  with_unsigned(size, [=]<class T>(T) HWY_ATTR {
+    for_each_listed_vector<T>(words, [=](std::size_t place, std::size_t listed, std::uint64_t mask)
+                                         HWY_ATTR { expand_vector<T>(in + listed, mask, out + place); });
   });
+  std::fill(out + words.size() * 64 * size, out + tile_size * size, 0);
 }
 
 inline void set_bit_kernels(Kernels& kernels) {

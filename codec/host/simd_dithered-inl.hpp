@@ -17,7 +17,8 @@ HWY_INLINE void for_each_dithered_pair(const DitheredTile& tile, Function functi
     addends[row] = format::row_addend(tile.key, row);
   }
   Upcoming upcoming = tile.upcoming;
-  for (std::size_t row = 0; row < tile_rows; ++row) {
+  const std::size_t rows = tile.rows;
+  for (std::size_t row = 0; row < rows; ++row) {
     for (std::size_t line = 0; line < lines; ++line) upcoming.fetch_line();
     const auto multiplier = hn::Set(du, multipliers[row]);
     const auto addend = hn::Set(du, addends[row]);
