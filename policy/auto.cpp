@@ -173,10 +173,16 @@ Proposal Auto::propose(const Request& request) const {
   if (!ladder.empty()) bound = ladder[rung_within(ladder, bound)];
   const Spec spec{.encoding = encoding, .bound = static_cast<float>(bound)};
   Spec stored = spec;
-  if (measured && learnt->second.swamps) stored.bound /= swamping_margin;
+  const bool swamps = measured && learnt->second.swamps;
+  if (swamps) stored.bound /= swamping_margin;
   if (measured ? !learnt->second.safe || stored.bound <= lowest_bound : unknown) stored = {};
   if (std::ranges::any_of(request.readers, is_checkpoint)) return {stored};
-  return {.spec = stored, .probe = spec, .highest_bound = limits.highest, .swing = swing, .ladder = ladder};
+  return {.spec = stored,
+          .probe = spec,
+          .highest_bound = limits.highest,
+          .swing = swing,
+          .ladder = ladder,
+          .is_provisional = swamps};
 }
 
 std::vector<Auto::MatrixBudget> Auto::matrix_budgets(const Sample& sample, const Probes& probes) const {

@@ -1,5 +1,6 @@
 #include "runtime/records/runtime.hpp"
 
+#include <algorithm>
 #include <stdexcept>
 #include <utility>
 
@@ -9,8 +10,9 @@ namespace {
 // A label comes a few saves late, or never. After this many, the tensor is stored exactly.
 constexpr ReaderId label_patience = 64;
 
-// Bounds loosen over the first samples, so a missed budget is news only from this step on.
-constexpr std::uint64_t settling_steps = 10;
+// Bounds loosen over the first samples, so a missed budget is news only once they have settled. That takes
+// longer where a place has to be measured again.
+constexpr std::uint64_t fewest_settling_steps = 10, most_settling_steps = 50;
 
 }  // namespace
 
@@ -183,8 +185,6 @@ void Runtime::note_read(Handle handle, Asker asker) {
   if (asker == Asker::script || label == nullptr || label->may_write) keep_restored(record);
 }
 
-void Runtime::note_read(Handle handle) { records_.at(handle.tensor).note_read(handle.reader); }
-
 void Runtime::keep_restored(TensorId tensor) { keep_restored(records_.at(tensor)); }
 
 void Runtime::keep_restored(Record& record) {
@@ -195,12 +195,19 @@ void Runtime::keep_restored(Record& record) {
   record.keep({Reason::unknown_reader});
 }
 
+bool Runtime::have_bounds_settled() const {
+  const std::uint64_t steps = ledger_.totals().steps;
+  if (steps < fewest_settling_steps) return false;
+  const auto is_provisional = [](const auto& each) { return each.second.choice.is_provisional; };
+  return steps >= most_settling_steps || std::ranges::none_of(records_.all(), is_provisional);
+}
+
 void Runtime::begin_backward() {
   report_.write(ledger_.begin_backward());
   in_flight_.scale_to(ledger_.last_step().stored_bytes);
   if (budget_.is_set()) {
     const auto miss = budget_.review(records_.all(), ledger_.held());
-    if (miss && ledger_.totals().steps >= settling_steps) report_.warn("memory_budget", *miss);
+    if (miss && have_bounds_settled()) report_.warn("memory_budget", *miss);
   }
   if (!ledger_.detailed()) return;
   for (const auto& [id, record] : records_.all()) ledger_.describe(record, policy_);

@@ -88,8 +88,6 @@ class Runtime {
   void restore(TensorId tensor, const Buffer& target);
   /// After every read. One that may be followed by a write has the effect of `keep_restored`.
   void note_read(Handle handle, Asker asker);
-  /// For a read that is known to be followed by no write.
-  void note_read(Handle handle);
   /// It may have been written to. So a store in flight is given up, and a restored copy becomes the only one.
   void keep_restored(TensorId tensor);
 
@@ -104,6 +102,7 @@ class Runtime {
   using Outcome = std::variant<StoreResult, state::Kept>;
 
   [[nodiscard]] bool wants_offer(const Record& record, bool last_call) const;
+  [[nodiscard]] bool have_bounds_settled() const;
   /// Gives up its store, if one is in flight.
   void call_off(Record& record);
   void keep_restored(Record& record);

@@ -129,6 +129,7 @@ Runtime::Outcome Runtime::try_store(Record& record, const Buffer& buffer) {
   choose_encoding(record, buffer, device);
   Choice& choice = record.choice;
   const auto probe = std::exchange(choice.probe, std::nullopt);  // Only what may be lossy is sampled.
+  const bool is_provisional = std::exchange(choice.is_provisional, false);
   if (choice.leave_alone) return state::Kept{Reason::rule};
   if (device == nullptr || !device->accepts(buffer)) return state::Kept{Reason::unsupported};
   if (budget_.is_set() && record.id != victim_.tensor) {
@@ -141,6 +142,7 @@ Runtime::Outcome Runtime::try_store(Record& record, const Buffer& buffer) {
     choice.spec = {.type = choice.spec.type};
   } else {
     choice.probe = probe;
+    choice.is_provisional = is_provisional;
   }
   return encode(record, buffer, *device);
 }

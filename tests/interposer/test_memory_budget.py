@@ -64,6 +64,8 @@ def test_a_budget_out_of_reach_names_one_that_is_not():
     (warning,) = within("256KiB", 12, may_warn=True).warnings
     assert "no gradient_noise would do" in warning
     enough = re.search(r"they need (\d+MiB)", warning)[1]
+    steps = within(enough, 14).of("step")
+    assert steps[11]["stored_bytes"] <= int(enough[:-3]) * MIB
     # The places that it spares at first are sampled later, so their bounds settle later.
-    settled = within(enough, 14, may_warn=True).of("step")[-1]
+    settled = steps[-1]
     assert settled["stored_bytes"] + settled["in_use_bytes"] <= int(enough[:-3]) * MIB

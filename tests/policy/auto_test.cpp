@@ -126,8 +126,11 @@ TEST(Auto, APlaceThatSwampsTheGradientIsFarFinerUntilItIsMeasuredAgain) {
   Auto method(0.02);
   method.learn(sample_with(0.32));
   EXPECT_NEAR(spec_of(method).bound, 0.05 / 256, 1e-8);
+  const std::vector<Reader> readers{{.place = 1, .role = Role::convolution}};
+  EXPECT_TRUE(method.propose({1000, readers}).is_provisional);
   method.learn(sample_with(0.02));
   EXPECT_GT(spec_of(method).bound, 0.05);
+  EXPECT_FALSE(method.propose({1000, readers}).is_provisional);
 }
 
 TEST(Auto, AtMostDoublesABoundASample) {

@@ -193,6 +193,26 @@ TEST_F(Lifetime, TheLedgerCountsWhatOnlyBackwardHolds) {
   EXPECT_EQ(step.saved_bytes + step.stored_bytes, 0);
 }
 
+TEST_F(Lifetime, AMissedBudgetIsReportedOnceBoundsHaveSettled) {
+  const auto step_of_warning = [&](double noise) {
+    Program other(&rig->device(), {.memory_budget = {.bytes = 1}, .min_tensor_size = 1024});
+    const PlaceId place = other.policy.add({.role = Role::linear});
+    other.policy.strategy().learn({.places = {{place, {.bound = 0.2, .highest_bound = 1, .values = 1}}},
+                                   .parameters = {{.split_variance = 1, .noise = {{place, noise}}}}});
+    const Handle handle = other.runtime.save(0, floats_view(size));
+    other.runtime.label(handle, {place, Role::linear});
+    do {
+      if (other.runtime.is_released(handle.tensor)) other.runtime.restore(handle.tensor, tensor.buffer());
+      settle(other, handle);
+    } while (other.runtime.victim() != 0);
+    int step = 0;
+    for (; step < 100 && other.reported("do not fit") == 0; ++step) other.runtime.begin_backward();
+    return step;
+  };
+  EXPECT_EQ(step_of_warning(0.02), 10);
+  EXPECT_EQ(step_of_warning(0.5), 50);  // It swamps the gradient, and is never measured again.
+}
+
 TEST_F(Lifetime, EachOfThousandsOfRecordsIsFoundUntilItIsForgotten) {
   std::vector<Handle> handles(3000);
   for (Handle& handle : handles) handle = runtime.save(0, floats_view(size));
