@@ -5,6 +5,9 @@ target_sources(comet_torch_tap PRIVATE pytorch/internals.cpp pytorch/layout.cpp 
 target_sources(comet_torch_tap PRIVATE graph/autograd.cpp graph/stack.cpp)
 target_sources(comet_torch_tap PRIVATE hooks/labels.cpp hooks/pack.cpp hooks/saved.cpp hooks/streams.cpp hooks/tap.cpp
                                        hooks/unpack.cpp hooks/workspace.cpp)
+target_sources(comet_torch_tap PRIVATE sampling/coordinates.cpp sampling/draws.cpp sampling/earliest_layer.cpp
+                                       sampling/errors.cpp sampling/layers.cpp sampling/noise.cpp sampling/pass_graph.cpp
+                                       sampling/probe.cpp sampling/rerun.cpp sampling/sampling.cpp sampling/tensors.cpp)
 target_sources(comet_torch_tap PRIVATE memory/allocator.cpp memory/cuda_devices.cpp memory/device_memory.cpp)
 
 target_link_libraries(comet_torch_tap PRIVATE comet_runtime comet_cuda)

@@ -9,6 +9,7 @@
 #include "interposer/torch/hooks/saved.hpp"
 #include "interposer/torch/hooks/tap.hpp"
 #include "interposer/torch/pytorch/unseen.hpp"
+#include "interposer/torch/sampling/sampling.hpp"
 
 namespace comet::pytorch {
 namespace {
@@ -40,6 +41,15 @@ void catch_up_with_sample() {
     if (!obstacle) return;
     tap().wait_for(std::move(obstacle));
   }
+}
+
+void end_in_core(bool teaches, double probe_seconds) {
+  const Core::Locked core(tap().core);
+  const Stopwatch clock;
+  Ledger& ledger = core.runtime().ledger();
+  core.sampler().end(teaches, ledger.totals().steps);
+  ledger.add_sampling(probe_seconds + clock.seconds());
+  core.runtime().end_backward();
 }
 
 class BackwardPass {
@@ -74,24 +84,25 @@ class BackwardPass {
     offer_all();
     keep_budget();
     // One pass at a time, and none whose own operators are being recorded.
-    [[maybe_unused]] const bool can_sample = prepare_streams_for_backward() && tap().running_passes == 0 &&
+    const bool can_sample = prepare_streams_for_backward() && tap().running_passes == 0 &&
                                              !creates_graph && !internals().is_compiled_autograd();
     Core::Locked(tap().core).runtime().begin_backward();
     is_announced_ = true;
     ++tap().running_passes;
+    if (can_sample) start_probe(roots);
   }
 
   static void conclude(bool is_complete) {
     --tap().running_passes;
     tap().needs_context = true;
-    {
-      const Core::Locked core(tap().core);
-      const Stopwatch clock;
-      Ledger& ledger = core.runtime().ledger();
-      core.sampler().end(is_complete, ledger.totals().steps);
-      ledger.add_sampling(clock.seconds());
-      core.runtime().end_backward();
+    ProbeOutcome probe;
+    try {
+      probe = finish_probe();
+    } catch (const std::exception&) {
+      end_in_core(false, 0);
+      throw;
     }
+    end_in_core(is_complete && !probe.failed, probe.seconds);
     offer_due();
     catch_up_with_sample();
   }

@@ -13,6 +13,7 @@
 #include "interposer/torch/memory/allocator.hpp"
 #include "interposer/torch/python/module.hpp"
 #include "interposer/torch/pytorch/unseen.hpp"
+#include "interposer/torch/sampling/sampling.hpp"
 
 namespace comet::pytorch {
 namespace {
@@ -120,6 +121,7 @@ void define_names(const python::Module& module) {
   module.define<&run_backward>("run_backward");
   module.define<&saved_tensors>("saved_tensors");
   module.define_class<Saved>("Saved").property<&is_replaced>("is_replaced").method<&replace>("replace");
+  define_sampling(module);
 }
 
 }  // namespace

@@ -59,9 +59,12 @@ struct Perturbation {
 /// One for each probed storage, in the order of the fields.
 std::vector<Perturbation> perturbations_of(const VisitedNode& visited);
 
+/// Where a convolution saves its weight, and a normalisation its scale.
+inline constexpr std::string_view weight_field = "weight";
+
 /// Where a normalisation keeps what the methods that sample layers need. An empty name is not saved.
 struct NormalisationFields {
-  std::string_view scale = "weight", mean, inverse_deviation;
+  std::string_view mean, inverse_deviation;
   /// Batch norm uses these, and leaves the two above empty, if it is not training.
   std::string_view running_mean = "running_mean", running_variance = "running_var";
 };

@@ -24,6 +24,11 @@ std::optional<std::size_t> oldest_computed_input(const Graph& graph, const Node&
 
 }  // namespace
 
+Interest interest_in(Pass pass, const Needs& needs) {
+  if (pass == Pass::sample) return needs.noise ? Interest::noise : Interest::layers;
+  return pass != Pass::plain && needs.noise ? Interest::gradients : Interest::finiteness;
+}
+
 std::optional<Input> leaf_behind(const Graph& graph, const Input& input) {
   const Input origin = graph.origin_of(input);
   if (origin.kind != Input::Kind::leaf && origin.kind != Input::Kind::parameter) return std::nullopt;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "policy/graph/graph.hpp"
+#include "policy/schedule.hpp"
 
 namespace comet {
 
@@ -18,6 +19,9 @@ enum class Interest : std::uint8_t {
   noise,       ///< Those, and the error that compression adds to them.
   layers,      ///< Those, and the operands of convolutions, fully connected layers and normalisations.
 };
+
+/// For a method that samples at all.
+Interest interest_in(Pass pass, const Needs& needs);
 
 /// The leaf that `input` is, or is a mere copy or view of.
 std::optional<Input> leaf_behind(const Graph& graph, const Input& input);
@@ -37,7 +41,7 @@ struct Visits {
   bool operator==(const Visits&) const = default;
 };
 
-/// When the node of this number is visited, in a pass of which more than finiteness is wanted.
+/// When the node of this number is visited. For finiteness, only the earliest such node is.
 Visits visits_to(const Graph& graph, NodeNumber number, Interest interest);
 
 /// One step against the direction of the forward pass.

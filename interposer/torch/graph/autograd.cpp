@@ -81,10 +81,11 @@ Input input_from(const Object& target, std::uint32_t result) {
 }
 
 void walk(std::span<const Object> roots, const std::function<bool(NodeNumber)>& is_wanted,
-          const std::function<void(Reached, const Node&)>& visit) {
+          const std::function<void(Reached, const Node&)>& visit,
+          const std::function<Input(const Object&, std::uint32_t)>& identify) {
   std::vector<Reached> ahead;
   const auto follow = [&](Object target, std::uint32_t result) {
-    const Input input = input_from(target, result);
+    const Input input = identify(target, result);
     if (input.kind == Input::Kind::node && is_wanted(input.node))
       ahead.push_back({std::move(target), input.node});
     return input;

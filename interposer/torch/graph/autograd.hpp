@@ -45,7 +45,9 @@ struct Reached {
 
 /// Visits each node behind `roots` for which `is_wanted` holds, going no further back from any other. `visit`
 /// must make `is_wanted` false for its node. The nodes that accumulate a leaf's gradient are only edges.
+/// `identify` gives nodes their numbers.
 void walk(std::span<const Object> roots, const std::function<bool(NodeNumber)>& is_wanted,
-          const std::function<void(Reached, const Node&)>& visit);
+          const std::function<void(Reached, const Node&)>& visit,
+          const std::function<Input(const Object&, std::uint32_t)>& identify = input_from);
 
 }  // namespace comet::pytorch

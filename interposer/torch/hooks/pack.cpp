@@ -7,6 +7,7 @@
 #include "interposer/torch/hooks/labels.hpp"
 #include "interposer/torch/hooks/tap.hpp"
 #include "interposer/torch/pytorch/unseen.hpp"
+#include "interposer/torch/sampling/earliest_layer.hpp"
 
 namespace comet::pytorch {
 namespace {
@@ -60,6 +61,7 @@ void follow(Saved& saved, const Object& tensor, const Producer& producer, NodeNu
   const NodeNumber first_incomplete = caller.has_node ? saved.node : next;
   extend_graph(producer.node, producer.input, first_incomplete, next);
   saved.is_weight = thread.step.graph().origin_of(producer.input).kind == Input::Kind::parameter;
+  if (caller.saver == Saver::node) note_shortcut(saved, producer.node, producer.input);
   thread.checkpoints.note_save(caller.saver, first_incomplete);
   if (caller.saver != Saver::node) {
     const bool is_activation = !producer.node.is_none() && !saved.is_weight;

@@ -18,16 +18,6 @@ auto& by_address = *new std::unordered_map<std::uintptr_t, Storage*>;
 // Python's references to a storage object that only we hold. It differs between versions.
 std::int64_t references_when_idle = 0;
 
-// Getting the GIL back can take milliseconds, which is far longer than the codec needs for less than this.
-constexpr std::size_t smallest_without_gil = std::size_t{32} << 10;
-
-template <class Work>
-void with_core(std::size_t bytes, const Work& work) {
-  std::optional<python::WithoutGil> others_may_run;
-  if (bytes >= smallest_without_gil) others_may_run.emplace();
-  work(Core::Locked(tap().core));
-}
-
 bool releases(Verdict verdict) { return verdict == Verdict::release || verdict == Verdict::release_values; }
 
 std::size_t size_of_memory(const Object& memory) { return memory.call("nbytes"_name).as<std::size_t>(); }
@@ -87,6 +77,12 @@ std::shared_ptr<Storage> Storage::find(TensorId id) {
 
 std::size_t Storage::count() { return by_id.size(); }
 std::size_t Storage::count_with_memory() { return by_address.size(); }
+
+std::vector<const Saved*> Storage::all_views() {
+  std::vector<const Saved*> views;
+  for (const auto& [id, storage] : by_id) views.insert(views.end(), storage->views_.begin(), storage->views_.end());
+  return views;
+}
 
 void Storage::test_counting() {
   const Internals& torch = internals();

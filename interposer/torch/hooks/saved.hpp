@@ -47,6 +47,7 @@ struct Saved {
   Layout layout;
   bool is_weight = false;
   std::int64_t version_when_restored = 0;
+  std::shared_ptr<Object> shortcut;  ///< See sampling/earliest_layer.hpp.
 
   /// The object that was saved, if it is known and alive.
   [[nodiscard]] Object live_original() const;
@@ -72,6 +73,8 @@ class Storage : public std::enable_shared_from_this<Storage> {
   /// How many the core follows, and how many of those have their memory.
   static std::size_t count();
   static std::size_t count_with_memory();
+  /// Of all storages. They stay valid until Python code runs.
+  static std::vector<const Saved*> all_views();
   /// Tries the counts of holders on a tensor of our own: a wrong one would free memory that is in use.
   static void test_counting();
 

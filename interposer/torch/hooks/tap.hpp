@@ -72,6 +72,16 @@ void start_tap(Core& core);
 /// Throws if there is none.
 Tap& tap();
 
+/// Runs `work` on the locked core. If that is for many `bytes`, other threads may run Python meanwhile.
+template <class Work>
+void with_core(std::size_t bytes, const Work& work) {
+  // Getting the GIL back can take milliseconds, which is far longer than the codec needs for less than this.
+  constexpr std::size_t smallest_without_gil = std::size_t{32} << 10;
+  std::optional<python::WithoutGil> others_may_run;
+  if (bytes >= smallest_without_gil) others_may_run.emplace();
+  work(Core::Locked(tap().core));
+}
+
 /// Each thread numbers its own nodes. It holds no Python object, as it may outlive the interpreter.
 struct ThreadState {
   StepGraph step{tap().sites};

@@ -44,3 +44,15 @@ def laid_out_as(values: Tensor, real: Tensor) -> Tensor:
 
 def zeros_as(real: Tensor) -> Tensor:
     return laid_out_as(torch.zeros((), dtype=real.dtype, device=real.device).expand(real.shape), real)
+
+
+def flat(tensor: Tensor) -> Tensor:
+    """Its values in the order in which they lie in memory; a copy only if they have gaps or overlap."""
+    if not tensor.is_contiguous():
+        tensor = tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True)).contiguous()
+    return tensor.view(-1)
+
+
+def coordinates(gradient: Tensor, stride: int) -> Tensor:
+    """A copy, since a view would keep the engine from taking the gradient over."""
+    return flat(gradient)[::stride].detach().to(torch.float32, copy=True)

@@ -1,0 +1,28 @@
+"""The tensor arithmetic of a sample. The extension calls it by these names, as policy/probe/ decides."""
+
+from .errors import add, fit, guess_carried, multiply, sums_over_positions, zero_unless_finite
+from .layouts import coordinates, flat, laid_out_as, zeros_as
+from .momenta import momentum_of
+from .normalisations import batch_norm_groups, inverse_deviation, layer_norm_groups
+from .products import Convolution, FullyConnected, by_feature, half_difference
+
+__all__ = [
+    "Convolution",
+    "FullyConnected",
+    "add",
+    "batch_norm_groups",
+    "by_feature",
+    "coordinates",
+    "fit",
+    "flat",
+    "guess_carried",
+    "half_difference",
+    "inverse_deviation",
+    "laid_out_as",
+    "layer_norm_groups",
+    "momentum_of",
+    "multiply",
+    "sums_over_positions",
+    "zero_unless_finite",
+    "zeros_as",
+]

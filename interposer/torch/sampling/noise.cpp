@@ -1,0 +1,177 @@
+#include "interposer/torch/sampling/noise.hpp"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "interposer/torch/hooks/tap.hpp"
+#include "interposer/torch/sampling/tensors.hpp"
+#include "policy/probe/peak.hpp"
+#include "policy/probe/visits.hpp"
+
+namespace comet::pytorch {
+namespace {
+
+/// `changes` has one error for each of the node's inputs.
+void send(const Rerun& rerun, ErrorSource source, Gradients changes, Errors& errors) {
+  const std::vector<Input>& inputs = rerun.node().inputs;
+  for (std::size_t input = 0; input < std::min(inputs.size(), changes.size()); ++input) {
+    errors.deliver(source, inputs[input], std::move(changes[input]));
+  }
+}
+
+void pass_on(const Rerun& rerun, Gradients carried, Errors& errors) {
+  send(rerun, {ErrorSource::Kind::node, rerun.number()}, std::move(carried), errors);
+  Core::Locked(tap().core).sampler().finish_node(rerun.number());
+}
+
+/// Not every formula accepts an undefined gradient, so one with no error gets zeros.
+Gradients laid_out_as_gradients(const Rerun& rerun, Errors::Arrived arrived) {
+  Gradients laid_out = rerun.gradients();
+  for (std::uint32_t slot = 0; slot < laid_out.size(); ++slot) {
+    Object& real = laid_out[slot];
+    if (real.is_none()) continue;
+    const auto error = arrived.extract(slot);
+    real = error ? arithmetic().call("laid_out_as"_name, error.mapped(), real)
+                 : arithmetic().call("zeros_as"_name, real);
+  }
+  return laid_out;
+}
+
+Gradients only_measurable(Gradients gradients) {
+  std::ranges::replace_if(gradients, std::not_fn(is_measurable), Object::none());
+  return gradients;
+}
+
+/// For a node that cannot be run again.
+Gradients guess_carried(const Rerun& rerun, const Errors::Arrived& arrived) {
+  std::vector<Object> pairs;
+  for (const auto& [slot, error] : arrived) {
+    const Object& real = rerun.gradients().at(slot);
+    if (is_measurable(real)) pairs.push_back(python::make_tuple(error, real));
+  }
+  return arithmetic().call("guess_carried"_name, pairs, only_measurable(rerun.results())).as<Gradients>();
+}
+
+/// The field that is a convolution's input, if the core follows it.
+std::optional<std::size_t> convolved_field(const Rerun& rerun) {
+  const VisitedNode visited = rerun.visited();
+  for (std::size_t field = 0; field < visited.fields.size() && visited.has_gradient; ++field) {
+    const bool is_convolved = visited.node->op->role_of(visited.fields[field].name) == Role::convolution;
+    if (is_convolved && rerun.saved(field).storage) return field;
+  }
+  return std::nullopt;
+}
+
+std::size_t parts_to_carry(const Rerun& rerun, std::size_t convolved, const Errors& errors) {
+  const std::vector<std::int64_t>& shape = rerun.saved(convolved).layout.shape;
+  const auto values = std::reduce(shape.begin(), shape.end(), std::uint64_t{1}, std::multiplies{});
+  return errors.sizes().parts_to_carry(rerun.node(), size_of_gradient(rerun.gradients().front()), values);
+}
+
+const Input& weight_edge(const Rerun& rerun) {
+  return rerun.node().inputs.at(rerun.node().op->weight.value());
+}
+
+/// A layer's output gradient or its weight's, in the parts in which a sample computes the latter.
+std::vector<Object> by_feature(const Rerun& rerun, const Object& gradient) {
+  const std::size_t parts =
+      weight_gradient_parts(rerun.pass().graph(), rerun.node(), count_of(rerun.weight_gradient()));
+  return arithmetic().call("by_feature"_name, gradient, parts).as<std::vector<Object>>();
+}
+
+void add_variance(const Rerun& rerun, std::size_t input_field) {
+  const auto leaf = leaf_behind(rerun.pass().graph(), weight_edge(rerun));
+  if (!leaf) return;
+  const Object value = rerun.value(input_field);
+  const Object compute = rerun.layer().attr("weight_gradient"_name);
+  const std::vector<Object> gradients = by_feature(rerun, rerun.gradients().front());
+  const std::vector<Object> wholes = by_feature(rerun, rerun.weight_gradient());
+  for (std::size_t part = 0; part < gradients.size(); ++part) {
+    add_split(rerun.pass(), *leaf,
+              arithmetic().call("half_difference"_name, gradients[part], value, compute, wholes.at(part)));
+  }
+}
+
+void inject_by_weight_gradient(const Rerun& rerun, std::size_t field, ErrorSource source, Errors& errors) {
+  const Object error = rerun.error_in(field, true);
+  const Object layer = rerun.layer();
+  for (const Object& gradient : by_feature(rerun, rerun.gradients().front())) {
+    errors.deliver(source, weight_edge(rerun), layer.call("weight_gradient"_name, error, gradient));
+  }
+}
+
+void inject_by_product(const Rerun& rerun, const Perturbation& factor, ErrorSource source, Errors& errors) {
+  Object error = rerun.error_in(factor.fields.front(), false);
+  error = arithmetic().call("multiply"_name, error, rerun.gradients().front());
+  error = rerun.fit(error, factor.input);
+  errors.deliver(source, rerun.node().inputs.at(factor.input), std::move(error));
+}
+
+void inject_by_rerun(const Rerun& rerun, const Perturbation& perturbation, ErrorSource source,
+                     Errors& errors) {
+  Gradients changes = rerun.run(rerun.gradients(), rerun.perturbed(perturbation.fields));
+  for (std::size_t input = 0; input < changes.size(); ++input) {
+    const Object& exact = rerun.results().at(input);
+    const bool has_both = !changes[input].is_none() && is_measurable(exact);
+    changes[input] = has_both ? arithmetic().call("add"_name, changes[input], exact, -1) : Object::none();
+  }
+  send(rerun, source, std::move(changes), errors);
+}
+
+void inject(const Rerun& rerun, const Perturbation& perturbation, Errors& errors) {
+  const std::size_t field = perturbation.fields.front();
+  const ErrorSource source{ErrorSource::Kind::record, rerun.saved(field).storage->id()};
+  switch (perturbation.way) {
+    case Perturbation::Way::weight_gradient:
+      return inject_by_weight_gradient(rerun, field, source, errors);
+    case Perturbation::Way::product:
+      return inject_by_product(rerun, perturbation, source, errors);
+    case Perturbation::Way::rerun:
+      return inject_by_rerun(rerun, perturbation, source, errors);
+  }
+}
+
+}  // namespace
+
+void carry_errors(const Rerun& rerun, Errors& errors) {
+  if (!errors.await(rerun.number()) || !rerun.is_possible() || rerun.has_changed_tensor()) return;
+  const auto convolved = convolved_field(rerun);
+  const std::size_t parts = convolved ? parts_to_carry(rerun, *convolved, errors) : 1;
+  Gradients carried;
+  if (parts == 1) {
+    carried = rerun.run(laid_out_as_gradients(rerun, errors.take(rerun.number())));
+  } else if (rerun.results().empty()) {
+    return;
+  } else {
+    carried = rerun.layer()
+                  .call("carry_in_parts"_name, errors.take(rerun.number()).at(0),
+                        rerun.value(convolved.value()), rerun.results(), parts)
+                  .as<Gradients>();
+  }
+  pass_on(rerun, std::move(carried), errors);
+}
+
+void measure_noise(const Rerun& rerun, Errors& errors) {
+  carry_errors(rerun, errors);
+  if (errors.await(rerun.number())) {
+    Gradients carried = guess_carried(rerun, errors.take(rerun.number()));
+    pass_on(rerun, std::move(carried), errors);
+  }
+  const VisitedNode visited = rerun.visited();
+  if (const auto input = layer_input(visited)) add_variance(rerun, *input);
+  for (const Perturbation& perturbation : perturbations_of(visited)) inject(rerun, perturbation, errors);
+}
+
+void add_split(const PassGraph& pass, const Input& leaf, const Object& split) {
+  if (split.is_none()) return;
+  const DenseValues dense(split);
+  with_core(dense.buffer().size,
+            [&](const Core::Locked& core) { core.sampler().add_split(pass.name_of(leaf), dense.values()); });
+}
+
+}  // namespace comet::pytorch

@@ -1,0 +1,21 @@
+// Measures what compression does to the parameters' gradients, beside one real backward pass.
+//
+// At each node, each lossy tensor is perturbed by as much again, and the change in the node's results is
+// found. These errors are summed, and carried on through the nodes upstream, which are linear in them.
+#pragma once
+
+#include "interposer/torch/sampling/errors.hpp"
+#include "interposer/torch/sampling/rerun.hpp"
+
+namespace comet::pytorch {
+
+/// Carries the errors that await a node through it, unless that cannot be done yet, or at all.
+void carry_errors(const Rerun& rerun, Errors& errors);
+
+/// Once a node has run: passes on the errors that still await it, and adds those of its own saved tensors.
+void measure_noise(const Rerun& rerun, Errors& errors);
+
+/// Tells the sampler of a `half_difference` of this leaf's gradient, unless it is None.
+void add_split(const PassGraph& pass, const Input& leaf, const Object& split);
+
+}  // namespace comet::pytorch
