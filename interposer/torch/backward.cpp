@@ -84,8 +84,8 @@ class BackwardPass {
     offer_all();
     keep_budget();
     // One pass at a time, and none whose own operators are being recorded.
-    const bool can_sample = prepare_streams_for_backward() && tap().running_passes == 0 &&
-                                             !creates_graph && !internals().is_compiled_autograd();
+    const bool can_sample = prepare_streams_for_backward() && tap().running_passes == 0 && !creates_graph &&
+                            !internals().is_compiled_autograd();
     Core::Locked(tap().core).runtime().begin_backward();
     is_announced_ = true;
     ++tap().running_passes;

@@ -100,8 +100,8 @@ _native.unpack = unpack
 
 
 def test_a_dropped_sample_fails_even_if_warnings_are_turned_off(bundle, tmp_path):
-    addition = "\ndef _refuse(*_):\n    raise OSError('planted')\nProbe._after = _refuse\n"
-    copy = damaged(bundle, tmp_path, "_sampling.py", addition)
+    addition = "\ndef coordinates(*_):\n    raise OSError('planted')\n"
+    copy = damaged(bundle, tmp_path, "_sampling/__init__.py", addition)
     done, rows = check(copy, tmp_path, "--only", "lora, libcomet entropy", LIBCOMET_LOG="off")
     assert done.returncode == 1
     assert re.search("libcomet warned: .*dropped.*planted", rows["lora, libcomet entropy"]["error"])

@@ -111,10 +111,10 @@ def test_a_kernel_that_draws_random_numbers_draws_the_same_ones():
     def work():
         library = replace_kernel("silu_backward", lambda gradient, _: gradient * torch.rand_like(gradient))
         model = mlp(2, nn.SiLU)
-        step_of(model, model(rows()))
+        found = step_of(model, model(rows()))
         del library
-        return as_bytes([torch.get_rng_state()])
+        return as_bytes([torch.get_rng_state(), *found])
 
-    lossy = run(work, "auto")
-    assert lossy.of("sample")
-    assert lossy.value == run(work).value
+    observed = run(work, "observe")  # It samples, and leaves the gradients exact.
+    assert observed.of("sample")
+    assert observed.value == run(work).value

@@ -1,6 +1,10 @@
 """`auto` keeps its budget however the script trains, and sampling leaves no trace."""
 
+import copy
+import functools
 import random
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
@@ -148,22 +152,80 @@ def test_sampling_fires_no_hook_twice_and_draws_no_random_number():
     assert observed.value == plain.value
 
 
-def mean_bound(detail):
-    bounds = [place["relative_bound"] for place in detail["places"] if place["encoding"] == "bounded"]
-    return sum(bounds) / len(bounds)
+def measured_noises(outcome):
+    return {event["step"]: event["measured_noise"] for event in outcome.of("sample")}
 
 
-def test_a_gradient_that_is_not_finite_tightens_every_bound_at_once():
+def test_parameters_that_are_made_anew_in_each_step_keep_their_variance():
+    def work(renews):
+        model = transformer(1)
+        for _ in range(8):
+            model.zero_grad()
+            if renews:
+                model.load_state_dict(copy.deepcopy(model.state_dict()), assign=True)
+            token_loss(model).backward()
+
+    kept, renewed = (measured_noises(run(work, "auto", renews)) for renews in (False, True))
+    assert len(kept) == 3
+    assert renewed == pytest.approx(kept)
+
+
+@pytest.mark.parametrize("interrupted", ["half_difference", "flat"])
+def test_a_pass_whose_probe_is_interrupted_teaches_nothing(interrupted):
+    def work():
+        from comet_runtime import _sampling
+
+        model = mlp()
+        with mock.patch.object(_sampling, interrupted, side_effect=KeyboardInterrupt):
+            with pytest.raises(KeyboardInterrupt):
+                step_of(model, model(rows()))
+        for _ in range(3):
+            step_of(model, model(rows()))
+
+    assert min(measured_noises(run(work, "auto"))) > 1
+
+
+def bounds_in(detail):
+    return [place["relative_bound"] for place in detail["places"] if place["encoding"] == "bounded"]
+
+
+def directly(forward):
+    return forward()
+
+
+def after_another_graph(forward):
+    """The other graph takes the shortcuts to the earliest layer."""
+    other = torch.ones(4, requires_grad=True)
+    for _ in range(8):
+        other = other.sin()
+    return forward()
+
+
+def on_another_thread(forward):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(forward).result()
+
+
+@pytest.mark.parametrize("call", [directly, after_another_graph, on_another_thread])
+def test_a_first_layers_gradient_that_is_not_finite_halves_every_bound_at_once(call):
     def work():
         model = cnn()
+        first, rest = model[0], model[1:]
+
+        def forward(factor):
+            batch, labels = images()
+            features = first(batch)
+            features.register_hook(lambda gradient: gradient * factor)
+            return F.cross_entropy(rest(features), labels)
+
         for step in range(1, 9):
             model.zero_grad()
-            (image_loss(model) * (torch.inf if step == 7 else 1)).backward()
+            call(functools.partial(forward, torch.inf if step == 7 else 1)).backward()
 
     outcome = run(work, "auto")
     assert next(event["step"] for event in outcome.of("sample") if event["cause"] == "non_finite") == 7
-    before, after = outcome.of("detail")[-2:]
-    assert mean_bound(after) == pytest.approx(mean_bound(before) / 2, rel=0.01)
+    before, after = map(bounds_in, outcome.of("detail")[-2:])
+    assert before and after == pytest.approx([bound / 2 for bound in before], rel=0.01)
 
 
 def test_a_change_of_scale_brings_the_next_sample_forward():
@@ -180,40 +242,51 @@ def test_a_change_of_scale_brings_the_next_sample_forward():
 
 
 def test_a_wide_convolution_run_in_parts_measures_the_same_noise():
-    def measured(smallest_wide):
-        import comet_runtime._noise
+    def work(is_whole):
+        from comet_runtime._sampling import Convolution
 
-        comet_runtime._noise._WIDE = smallest_wide
-        layers = [nn.Conv2d(3, 16, 3), nn.ReLU(), nn.Conv2d(16, 16, 3, 2), nn.BatchNorm2d(16), nn.ReLU()]
+        asked, in_parts = [], Convolution.carry_in_parts
+
+        def carry(layer, error, layer_input, results, parts):
+            asked.append(parts)
+            if is_whole:
+                return layer._backward(layer_input, error.float(), [each is not None for each in results])
+            return in_parts(layer, error, layer_input, results, parts)
+
+        Convolution.carry_in_parts = carry
+        layers = [nn.Conv2d(3, 16, 1), nn.ReLU(), nn.Conv2d(16, 16, 3, 4), nn.BatchNorm2d(16), nn.ReLU()]
         model = nn.Sequential(*layers, nn.Conv2d(16, 10, 3, 2), nn.AdaptiveAvgPool2d(1), nn.Flatten())
-        train(model, image_loss, 1)
+        image_loss(model, 16, 128).backward()
+        return asked
 
-    whole, in_parts = (run(measured, "auto", size).of("sample")[0]["measured_noise"] for size in (1 << 40, 1))
-    assert in_parts != whole
-    assert in_parts == pytest.approx(whole, rel=0.02)
+    whole, in_parts = (run(work, "auto", is_whole) for is_whole in (True, False))
+    assert in_parts.value == [4]
+    assert measured_noises(in_parts) != measured_noises(whole)
+    assert measured_noises(in_parts) == pytest.approx(measured_noises(whole), rel=0.02)
 
 
 def test_a_wide_matrix_taken_in_parts_measures_the_same_noise():
-    def largest_extra_gradient(smallest_wide):
-        from comet_runtime import _noise, _rerun
+    def largest_extra_gradient(is_whole):
+        from comet_runtime import _sampling
 
-        _noise._WIDE, sizes, compute = smallest_wide, [], _rerun.Rerun.weight_gradient
+        sizes, compute = [], _sampling.FullyConnected.weight_gradient
 
         def noted(*arguments):
             result = compute(*arguments)
             sizes.append(result.numel())
             return result
 
-        _rerun.Rerun.weight_gradient = noted
-        model = nn.Sequential(nn.Linear(128, 512), nn.ReLU(), nn.Linear(512, 1024))
-        model(rows()).std().backward()
+        _sampling.FullyConnected.weight_gradient = noted
+        if is_whole:
+            _sampling.by_feature = lambda gradient, _: [gradient]
+        model = nn.Sequential(nn.Linear(128, 2048), nn.ReLU(), nn.Linear(2048, 4096))
+        model(rows(32)).std().backward()
         return max(sizes)
 
-    whole, in_parts = (run(largest_extra_gradient, "auto", size) for size in (1 << 40, 1 << 17))
-    assert whole.value == 4 * in_parts.value
-    assert in_parts.of("sample")[0]["measured_noise"] == pytest.approx(
-        whole.of("sample")[0]["measured_noise"]
-    )
+    whole, in_parts = (run(largest_extra_gradient, "auto", is_whole) for is_whole in (True, False))
+    assert whole.value == 2 * in_parts.value
+    assert measured_noises(whole)[1] > 0
+    assert measured_noises(in_parts) == pytest.approx(measured_noises(whole))
 
 
 @pytest.mark.parametrize("gate_rows", [None, 1])
@@ -237,7 +310,7 @@ def test_an_expanded_factor_is_sampled():
         model = mlp()
         (model(rows()).add(0)[:, :1].expand(-1, 128) * model(rows())).std().backward()
 
-    assert run(work, "auto").of("sample")
+    assert measured_noises(run(work, "auto"))[1] > 0
 
 
 def test_a_pass_that_ends_at_a_view_is_sampled():
@@ -246,4 +319,4 @@ def test_a_pass_that_ends_at_a_view_is_sampled():
         hidden = model[0](rows()).view(-1, 128)
         torch.autograd.grad(model[1:](hidden).square().mean(), [hidden, *model[1:].parameters()])
 
-    assert run(work, "auto").of("sample")
+    assert measured_noises(run(work, "auto"))[1] > 0

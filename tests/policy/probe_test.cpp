@@ -61,6 +61,16 @@ class Forward {
   std::map<NodeNumber, std::uint64_t> sizes_;
 };
 
+TEST(Interest, OnlyAMethodThatMeasuresNoiseNeedsTheGradientsBeforeASample) {
+  constexpr Needs noise{.noise = true};
+  constexpr Needs layers{.layers = true};
+  EXPECT_EQ(interest_in(Pass::plain, noise), Interest::finiteness);
+  EXPECT_EQ(interest_in(Pass::prelude, noise), Interest::gradients);
+  EXPECT_EQ(interest_in(Pass::prelude, layers), Interest::finiteness);
+  EXPECT_EQ(interest_in(Pass::sample, noise), Interest::noise);
+  EXPECT_EQ(interest_in(Pass::sample, layers), Interest::layers);
+}
+
 TEST(Visits, OnlyReadersOfLeavesAreVisitedForGradients) {
   Forward pass;
   const Input cast = pass.add("ToCopy", {pass.parameter()});
