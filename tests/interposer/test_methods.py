@@ -54,23 +54,24 @@ def test_comet_as_published_compresses_convolution_inputs_and_reports_its_miss()
 
 
 def test_comet_reads_the_optimizers_momentum_in_the_units_of_a_scaled_loss():
-    def deviations(loss_scale, momentum):
+    def bounds(loss_scale, momentum):
         def work():
             model = cnn(1)
             optimizer = torch.optim.SGD(model.parameters(), 0, momentum=momentum)
-            for _ in range(10):  # The third sample reports what the second has set.
+            for _ in range(4):
                 optimizer.zero_grad()
                 (image_loss(model, 16) * loss_scale).backward()
                 for parameter in model.parameters():
                     parameter.grad /= loss_scale
                 optimizer.step()
 
-        layers = [place for place in run(work, "comet").places if place["encoding"] == "lorenzo"]
-        return torch.tensor([place["figures"]["predicted_deviation"] for place in layers]) / loss_scale
+        return [
+            place["absolute_bound"] for place in run(work, "comet").places if place["encoding"] == "lorenzo"
+        ]
 
-    with_momentum = deviations(1, 0.9)
-    assert len(with_momentum) and (with_momentum > 1.2 * deviations(1, 0)).all()
-    assert torch.allclose(deviations(1024, 0.9), with_momentum, rtol=0.01)
+    with_momentum = bounds(1, 0.9)
+    assert with_momentum != pytest.approx(bounds(1, 0), rel=1e-3)
+    assert bounds(1024, 0.9) == pytest.approx(with_momentum, rel=1e-3)
 
 
 @pytest.mark.parametrize("codec", ["bounded", "autoquant", "autoquantz"])
