@@ -17,6 +17,7 @@ EXAMPLE = [sys.executable, ROOT / "examples/train.py", *SHORT_TRAINING]
 TRAIN = """
 import os, torch
 from torch import nn
+torch.manual_seed(0)
 model = nn.Sequential(*[layer for _ in range(3) for layer in (nn.Conv2d(8, 8, 3, padding=1), nn.GELU())])
 for _ in range(3):
     model(torch.randn(8 + 8 * int(os.environ.get("RANK", 0)), 8, 64, 64)).sum().backward()
@@ -60,7 +61,7 @@ def test_observe_estimates_what_auto_stores():
     assert observed["stored_bytes"] == observed["saved_bytes"]
     assert "LIBCOMET_POLICY=auto would store" in observed["advice"][0]["text"]
     train()
-    assert observed["estimated_bytes"] == pytest.approx(summary()["stored_bytes"], rel=0.4)
+    assert observed["estimated_bytes"] == pytest.approx(summary()["stored_bytes"], rel=0.1)
 
 
 def test_activations_that_the_script_keeps_are_named():
