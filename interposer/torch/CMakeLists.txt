@@ -8,6 +8,7 @@ target_sources(comet_torch_tap PRIVATE hooks/labels.cpp hooks/pack.cpp hooks/sav
 target_sources(comet_torch_tap PRIVATE sampling/coordinates.cpp sampling/draws.cpp sampling/earliest_layer.cpp
                                        sampling/errors.cpp sampling/layers.cpp sampling/noise.cpp sampling/pass_graph.cpp
                                        sampling/probe.cpp sampling/rerun.cpp sampling/sampling.cpp sampling/tensors.cpp)
+target_sources(comet_torch_tap PRIVATE compiled/fx_nodes.cpp compiled/packed.cpp compiled/plans.cpp)
 target_sources(comet_torch_tap PRIVATE memory/allocator.cpp memory/cuda_devices.cpp memory/device_memory.cpp)
 
 target_link_libraries(comet_torch_tap PRIVATE comet_runtime comet_cuda)

@@ -7,6 +7,8 @@
 #include "config/load.hpp"
 #include "interposer/entry.hpp"
 #include "interposer/torch/backward.hpp"
+#include "interposer/torch/compiled/packed.hpp"
+#include "interposer/torch/compiled/plans.hpp"
 #include "interposer/torch/hooks/pack.hpp"
 #include "interposer/torch/hooks/tap.hpp"
 #include "interposer/torch/hooks/unpack.hpp"
@@ -122,6 +124,8 @@ void define_names(const python::Module& module) {
   module.define<&saved_tensors>("saved_tensors");
   module.define_class<Saved>("Saved").property<&is_replaced>("is_replaced").method<&replace>("replace");
   define_sampling(module);
+  define_compiled_plans(module);
+  define_packed_tensors(module);
 }
 
 }  // namespace

@@ -23,7 +23,8 @@ bool compares_saved_with_zero(const TracedGraph& backward, NodeNumber comparison
 std::optional<MovedMask> move_of(const GraphPair& graphs, NodeNumber mask, const SavedNodes& saved,
                                  const NodeSet& moved) {
   NodeSet recipe;
-  NodeNumber before = graphs.forward.placeholders().size();
+  const NodeList inputs = graphs.forward.placeholders();
+  NodeNumber before = inputs.empty() ? 0 : inputs.back() + 1;
   for (NodeList ahead{mask}; !ahead.empty();) {
     const NodeNumber node = ahead.back();
     ahead.pop_back();

@@ -19,7 +19,7 @@ def train(steps, on_cuda=True):
     waits, locked = [], []
     if on_cuda:
         fake.install(BUILD)
-        fake.on_wait(lambda: locked.append(comet_runtime._lock.LOCK._is_owned()))
+        fake.on_wait(lambda: locked.append(comet_runtime._native.holds_lock()))
     model = transformer(depth=1)
     fast = torch.compile(model, backend=interpreted, fullgraph=True)
     for _ in range(steps):

@@ -121,9 +121,9 @@ def test_backward_frees_what_was_stored_under_the_scripts_own_hooks():
         for hooks in contextlib.nullcontext(), torch.autograd.graph.save_on_cpu():
             with hooks:
                 losses.append(energy(fast(rows())))
-            during = len(comet_runtime._saved.Record.by_id)
+            during = comet_runtime._native.bookkeeping()[0]
             losses[-1].backward()
-        return during, len(comet_runtime._saved.Record.by_id)
+        return during, comet_runtime._native.bookkeeping()[0]
 
     during, after = run(work, "auto").value
     assert during > after == 0

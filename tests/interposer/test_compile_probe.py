@@ -109,13 +109,14 @@ def test_a_run_of_operators_gives_the_same_in_slices(function):
     def work(shape):
         from torch.fx.experimental.proxy_tensor import make_fx
 
-        from comet_runtime._compiled import graphs, steps
+        from comet_runtime import _native
+        from comet_runtime._compiled import facts, graphs, steps
 
         inputs = torch.randn(shape) / 9, torch.randn(shape[::-1]).permute(2, 1, 0), torch.randn(shape[-1])
         graph = make_fx(function, tracing_mode="fake")(*inputs).graph
-        values, plan = dict(zip(graphs.placeholders_of(graph), inputs)), steps.plan(graph)
-        for step in plan:
-            values.update(step.run(values))
+        values = dict(zip(graphs.placeholders_of(graph), inputs))
+        for step in _native.plan_probe(facts.describe(graph, graph)):
+            values.update(steps.run(step, values, {}))
         for node, exact in zip(graphs.output_of(graph).args[0], function(*inputs)):
             assert (values[node].shape, values[node].dtype) == (exact.shape, exact.dtype)
             assert relative_error([values[node]], [exact]) < 1e-4

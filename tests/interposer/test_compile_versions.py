@@ -1,6 +1,7 @@
 """What is rewritten in a graph, and what is said of the rest. Only one model has Inductor generate code."""
 
 import contextlib
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -30,7 +31,7 @@ def test_what_is_not_stored_outlives_inductors_reuse_of_its_buffer(cause):
         model = mlp()
         fast = torch.compile(model, fullgraph=True)
         if cause == "fault":
-            comet_runtime._core.idle = None
+            sys.modules["comet_runtime._hooks"].cuda.is_pinned = None
         with comet_runtime.paused() if cause == "pause" else contextlib.nullcontext():
             output = fast(rows())
         return step_of(model, output)
@@ -126,7 +127,7 @@ def test_any_thread_sees_the_cuda_graphs_of_every_other():
     def work():
         from torch._inductor import cudagraph_trees as trees
 
-        from comet_runtime._cuda import has_compiled_graphs
+        from comet_runtime._hooks.cuda import has_compiled_graphs
 
         def on_a_new_thread(function, *arguments):
             with ThreadPoolExecutor(1) as pool:

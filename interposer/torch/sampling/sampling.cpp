@@ -42,9 +42,9 @@ bool is_sole_view(const Object& tensor) {
   return internals().use_count(address_of(storage)) == 2;
 }
 
-void call_unseen(const Object& function) {
+Object call_unseen(const Object& function) {
   const Unseen unseen;
-  function();
+  return function();
 }
 
 // A compiled graph is one node, which cannot be run again. It finds the errors within itself, and reports

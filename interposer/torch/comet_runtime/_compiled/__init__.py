@@ -2,29 +2,36 @@
 
 Saved-tensor hooks fire only after a whole graph has run. So each large activation is swapped for a handle, by
 an operator in the forward graph, and another operator gives it back where the backward graph first reads it.
+This package describes graphs to the core, and edits or interprets them as policy/compiled/ decides.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 
-from .. import _core, _private
+from .. import _native
+from .._errors import is_the_scripts
 from .._watch_import import when_imported
-
-if TYPE_CHECKING:
-    from .._tap import Tap
+from .._workarounds import hook_stack
 
 
-def _step_aside(cause: object) -> None:
-    _core.warn(
-        "compile",
-        f"tensors inside a compiled graph stay uncompressed ({cause}). To save memory, compile the model "
-        "block by block and checkpoint each",
-    )
+@contextlib.contextmanager
+def _warning_of_a_fault() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_the_scripts(error):
+            raise
+        _native.warn(
+            "compile",
+            f"tensors inside a compiled graph stay uncompressed ({error}). To save memory, compile the model "
+            "block by block and checkpoint each",
+        )
 
 
 def _parameters_among(inputs: Sequence[Any]) -> list[int]:
@@ -33,7 +40,8 @@ def _parameters_among(inputs: Sequence[Any]) -> list[int]:
     return [at for at, each in enumerate(inputs) if at < lifted or isinstance(each, torch.nn.Parameter)]
 
 
-def _patch(tap: Tap, inductor: Any) -> None:
+@_warning_of_a_fault()
+def _patch(inductor: Any) -> None:
     partition = inductor.min_cut_rematerialization_partition
     # A graph from this cache would skip the rewrite, or bring our operators into a process without them.
     config: Any = torch._functorch.config
@@ -46,9 +54,9 @@ def _patch(tap: Tap, inductor: Any) -> None:
     @functools.wraps(partition)
     def partition_and_rewrite(*args: Any, **kwargs: Any) -> Any:
         graphs = partition(*args, **kwargs)
-        if not tap.working or not _private.are_top_hooks(tap.hooks[0]):
+        if not _native.is_working() or not hook_stack.is_on_top():
             return graphs  # Under a checkpoint or the script's hooks, what is saved is theirs.
-        try:
+        with _warning_of_a_fault():
             if inductor.config.triton.cudagraphs or inductor.config.cpp_wrapper:
                 raise RuntimeError("CUDA graphs and the C++ wrapper do not run Python operators")
             if any(getattr(config, name) for name in caches):
@@ -58,20 +66,12 @@ def _patch(tap: Tap, inductor: Any) -> None:
             weights = kwargs.get("static_lifetime_input_indices")
             if weights is None:
                 weights = _parameters_among(args[1][0])
-            rewrite.apply(tap, graphs[0], graphs[1], kwargs["num_fwd_outputs"], weights)
-        except Exception as error:
-            _step_aside(error)
+            rewrite.apply(graphs, kwargs["num_fwd_outputs"], weights)
         return graphs
 
     inductor.min_cut_rematerialization_partition = partition_and_rewrite
 
 
-def install(tap: Tap) -> None:
-    def patch(inductor: Any) -> None:
-        try:
-            _patch(tap, inductor)
-        except Exception as error:
-            _step_aside(repr(error))
-
+def install() -> None:
     # Importing Inductor takes seconds, and most scripts never do.
-    when_imported("torch._inductor.compile_fx", patch)
+    when_imported("torch._inductor.compile_fx", _patch)

@@ -8,17 +8,14 @@ That is how eager code would pass it, and nearly always how it lies already.
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch.fx import Node
 
-from .._layouts import laid_out_as
-from .._private import uncompiled
-from . import graphs
+from .._sampling import laid_out_as
+from .graphs import Sizes, has_strides
 
 _BACKWARD = torch.ops.aten._scaled_dot_product_cudnn_attention_backward.default
 _ALIGNMENT = 16  # Bytes, which every plan assumes.
@@ -26,38 +23,34 @@ _ALIGNMENT = 16  # Bytes, which every plan assumes.
 SCHEMA = "attention_backward(SymInt[] strides, " + str(_BACKWARD._schema).partition("(")[2]
 
 
-def _with_strides(strides: list[Any], arguments: tuple[Any, ...]) -> Iterator[tuple[Any, list[Any]]]:
+def _call(lay_out: Callable[[Tensor, list[Any]], Tensor], strides: Any, arguments: Any, options: Any) -> Any:
+    """`strides` holds those of every tensor among the arguments, one after the other."""
     remaining = iter(strides)
-    for each in arguments:
-        yield each, list(itertools.islice(remaining, each.dim() if isinstance(each, Tensor) else 0))
+    laid_out = (
+        lay_out(each, [next(remaining) for _ in each.shape]) if getattr(each, "ndim", 0) else each
+        for each in arguments
+    )
+    return _BACKWARD(*laid_out, **options)
 
 
 def _lay_out(tensor: Tensor, strides: list[int]) -> Tensor:
-    if graphs.has_strides(tensor, strides) and tensor.data_ptr() % _ALIGNMENT == 0:
+    if has_strides(tensor, strides) and tensor.data_ptr() % _ALIGNMENT == 0:
         return tensor.as_strided(tensor.shape, strides)
     return laid_out_as(tensor, tensor.new_empty_strided(tensor.shape, strides))
 
 
-@uncompiled
 def backward(strides: list[int], *arguments: Any, **options: Any) -> Any:
-    """`strides` holds those of every tensor among the arguments, one after the other."""
-    laid_out = [_lay_out(each, own) if own else each for each, own in _with_strides(strides, arguments)]
-    return _BACKWARD(*laid_out, **options)
+    return _call(_lay_out, strides, arguments, options)
 
 
 def fake_backward(strides: list[Any], *arguments: Any, **options: Any) -> Any:
-    laid_out = [
-        each.new_empty_strided(each.shape, own) if own else each
-        for each, own in _with_strides(strides, arguments)
-    ]
-    return _BACKWARD(*laid_out, **options)
+    return _call(lambda each, own: each.new_empty_strided(each.shape, own), strides, arguments, options)
 
 
-def fix_layouts(graph: fx.Graph) -> None:
+def fix_layouts(graph: fx.Graph, sizes: Sizes) -> None:
     """A call whose strides cannot be built from the graph's inputs is left, and no probe runs its graph."""
-    sizes = graphs.Sizes(graph)
     for node in [each for each in graph.nodes if each.target is _BACKWARD]:
-        values = [each.meta["val"] for each in node.args if isinstance(each, Node)]
+        values = [each.meta["val"] for each in node.args if isinstance(each, fx.Node)]
         strides = [stride for each in values if isinstance(each, Tensor) for stride in each.stride()]
         if sizes.covers(strides):
             with graph.inserting_before(node):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -10,6 +11,15 @@ import torch
 from torch import Tensor, fx
 from torch.fx import Node
 
+# What computes each class of SymPy's expressions.
+_ARITHMETIC = {
+    "Add": operator.add,
+    "Mul": operator.mul,
+    "FloorDiv": operator.floordiv,
+    "Pow": operator.pow,
+    "Max": torch.sym_max,
+}
+
 
 def output_of(graph: fx.Graph) -> Any:
     return next(iter(reversed(graph.nodes)))
@@ -17,15 +27,6 @@ def output_of(graph: fx.Graph) -> Any:
 
 def placeholders_of(graph: fx.Graph) -> list[Node]:
     return [node for node in graph.nodes if node.op == "placeholder"]
-
-
-def descendants(nodes: Iterable[Node], roots: Iterable[Node]) -> set[Node]:
-    """The roots, and those of `nodes`, which are in the graph's order, that are computed from them."""
-    found = set(roots)
-    for node in nodes:
-        if not found.isdisjoint(node.all_input_nodes):
-            found.add(node)
-    return found
 
 
 def hint(size: Any) -> int:
@@ -38,7 +39,7 @@ def stride_order(value: Tensor) -> list[int]:
     return sorted(range(value.dim()), key=lambda dim: -hint(value.stride(dim)))
 
 
-def has_strides(tensor: Tensor, strides: list[int]) -> bool:
+def has_strides(tensor: Tensor, strides: Iterable[int]) -> bool:
     """Leaves out dimensions of one value, whose strides mean nothing."""
     return all(size == 1 or own == other for size, own, other in zip(tensor.shape, tensor.stride(), strides))
 
@@ -53,11 +54,10 @@ def in_order(tensor: Tensor, order: list[int]) -> Tensor:
     return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
 
-def add_call(graph: fx.Graph, target: Any, *args: Any, **kwargs: Any) -> Node:
+def add_call(graph: fx.Graph, target: Any, *args: Any) -> Node:
     """Adds a node at the graph's insertion point. The graph's fake mode must be active."""
-    node = graph.call_function(target, args, kwargs)
-    values: Any = fx.node.map_arg((args, kwargs), lambda each: each.meta["val"])
-    node.meta["val"] = target(*values[0], **values[1])
+    node = graph.call_function(target, args)
+    node.meta["val"] = target(*fx.node.map_arg(args, lambda each: each.meta["val"]))
     return node
 
 
@@ -66,36 +66,22 @@ class Sizes:
 
     def __init__(self, graph: fx.Graph) -> None:
         self._graph = graph
-        self._known = {
-            value.node.expr: node
-            for node in placeholders_of(graph)
-            if isinstance(value := node.meta["val"], torch.SymInt)
-        }
+        inputs = ((node.meta["val"], node) for node in placeholders_of(graph))
+        self._known = {size.node.expr: node for size, node in inputs if isinstance(size, torch.SymInt)}
 
     def covers(self, sizes: Iterable[Any]) -> bool:
-        return all(isinstance(size, int) or self._parts(size.node.expr) is not None for size in sizes)
-
-    def _parts(self, expression: Any) -> Any:
-        if expression in self._known or expression.is_Integer:
-            return expression
-        known = {
-            "Add": operator.add,
-            "Mul": operator.mul,
-            "FloorDiv": operator.floordiv,
-            "Pow": operator.pow,
-            "Max": torch.sym_max,
-        }
-        function = known.get(type(expression).__name__)
-        parts = [self._parts(each) for each in expression.args]
-        return None if function is None or None in parts else (function, parts)
-
-    def _build(self, parts: Any) -> Any:
-        if not isinstance(parts, tuple):
-            return self._known.get(parts) or int(parts)
-        result, *others = map(self._build, parts[1])
-        for other in others:
-            result = add_call(self._graph, parts[0], result, other)
-        return result
+        return all(isinstance(size, int) or self._can_build(size.node.expr) for size in sizes)
 
     def nodes(self, sizes: Iterable[Any]) -> list[Any]:
-        return [size if isinstance(size, int) else self._build(self._parts(size.node.expr)) for size in sizes]
+        return [size if isinstance(size, int) else self._build(size.node.expr) for size in sizes]
+
+    def _can_build(self, expression: Any) -> bool:
+        if expression in self._known or expression.is_Integer:
+            return True
+        return type(expression).__name__ in _ARITHMETIC and all(map(self._can_build, expression.args))
+
+    def _build(self, expression: Any) -> Any:
+        if expression in self._known or expression.is_Integer:
+            return self._known.get(expression) or int(expression)
+        combine = functools.partial(add_call, self._graph, _ARITHMETIC[type(expression).__name__])
+        return functools.reduce(combine, map(self._build, expression.args))

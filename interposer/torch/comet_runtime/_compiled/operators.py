@@ -2,61 +2,46 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 import sys
-import weakref
 from collections.abc import Callable
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor
 
-from .. import _private
-from .._private import Unseen, uncompiled
-from . import attention, graphs, noise
-from .packed import Packed, Slot
-
-if TYPE_CHECKING:
-    from .._tap import Tap
+from .. import _native
+from .._workarounds import hook_stack
+from .._workarounds.dynamo import uncompiled
+from . import attention, noise
+from .graphs import in_order, stride_order
 
 _ORDER = 3  # Among the arguments of `unpack`.
+# By the running backward pass. PyTorch 2.4 does not say, so there it may be.
+_is_graph_retained = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
 
 
-class Layouts:
-    """Has each `unpack` give the layout that its `pack` first met.
+class Graph(NamedTuple):
+    slots: list[_native.Slot]
+    probe: noise.Probe
+    # By slot, each `unpack` whose readers take any layout, until its `pack` has first run.
+    unsettled: dict[int, Any]
+
+
+GRAPHS: list[Graph] = []
+
+
+def _settle_layout(unsettled: dict[int, Any], slot: int, tensor: Tensor) -> None:
+    """Has an `unpack` give the layout that its `pack` first met.
 
     Around convolutions, Inductor chooses another than was traced. A backward graph is as a rule compiled only
     after the first forward pass. If it was before, this changes nothing, and `unpack` makes a copy.
     """
-
-    def __init__(self, backward: fx.GraphModule, unpacks: dict[int, fx.Node]) -> None:
-        """`unpacks` has those whose layout is free, by slot."""
-        self._backward: fx.GraphModule | None = backward
-        self._unseen, self._has_changed = unpacks, False
-
-    def follow(self, slot: int, tensor: Tensor) -> None:
-        if (node := self._unseen.pop(slot, None)) is None:
-            return
-        if (order := graphs.stride_order(tensor)) != list(node.args[_ORDER]):  # type: ignore[arg-type]
-            node.update_arg(_ORDER, order)
-            self._has_changed = True
-        if not self._unseen:
-            backward, self._backward = self._backward, None
-            if backward is not None and self._has_changed:
-                backward.recompile()  # Inductor's cache goes by the module's code.
-
-
-class Graph(NamedTuple):
-    tap: Tap
-    slots: list[Slot]
-    backward: fx.Graph  # A copy, for the probe.
-    layouts: Layouts
-
-
-GRAPHS: list[Graph] = []
-_packed: weakref.WeakValueDictionary[int, Packed] = weakref.WeakValueDictionary()
-_numbers = itertools.count(1)
+    if (unpack := unsettled.pop(slot, None)) is not None:
+        unpack.update_arg(_ORDER, stride_order(tensor))
+        if not unsettled:
+            unpack.graph.owning_module.recompile()  # Inductor's cache goes by the module's code.
 
 
 def _handle(number: int = 0) -> Tensor:
@@ -66,70 +51,39 @@ def _handle(number: int = 0) -> Tensor:
 def _running_node() -> Any:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        names = frame.f_code.co_varnames[:1]
-        if names == ("ctx",) and isinstance(node := frame.f_locals["ctx"], _private.PythonNode):
-            return node
+        context = frame.f_locals["ctx"] if frame.f_code.co_varnames[:1] == ("ctx",) else None
+        if isinstance(context, torch.autograd.function.BackwardCFunction):
+            return context
         frame = frame.f_back
     return None
 
 
-def _is_last_pass() -> bool:
-    """Whether the running backward pass frees its graph. PyTorch 2.4 does not say, so there it may not."""
-    try:
-        return not _private.is_graph_retained()
-    except AttributeError:
-        return False
-
-
-def _keep_for_backward(node: Any, packed: Packed) -> None:
-    kept = [packed]
-
-    @uncompiled
-    def after_backward(*_: object) -> None:
-        if _is_last_pass():
-            kept.clear()
-
-    node.register_hook(after_backward)
-
-
 @uncompiled
+def _release_after_last_pass(kept: list[_native.Packed], *_: object) -> None:
+    if not _is_graph_retained():
+        kept.clear()
+
+
 def _pack(tensor: Tensor, graph: int, slot: int) -> Tensor:
-    tap = GRAPHS[graph].tap
-    with Unseen():
-        GRAPHS[graph].layouts.follow(slot, tensor)
-        number = next(_numbers)
-        handle, packed = _handle(number), Packed(tap, tensor, GRAPHS[graph].slots[slot])
-        _packed[number] = vars(handle.untyped_storage())["packed"] = packed
-        # The script's own hooks may save a copy of the handle and drop this one.
-        if not _private.are_top_hooks(tap.hooks[0]) and (node := _running_node()) is not None:
-            _keep_for_backward(node, packed)
-        return handle
+    _settle_layout(GRAPHS[graph].unsettled, slot, tensor)
+    packed = GRAPHS[graph].slots[slot].store(tensor)
+    handle = _handle(packed.number)
+    vars(handle.untyped_storage())["packed"] = packed  # Which keeps it alive.
+    # The script's own hooks may save a copy of the handle and drop this one.
+    if not hook_stack.is_on_top() and (node := _running_node()) is not None:
+        node.register_hook(functools.partial(_release_after_last_pass, [packed]))
+    return handle
 
 
-def packed_by(handle: Tensor) -> Packed:
-    packed = _packed.get(int(handle))
-    if packed is None:
-        raise RuntimeError("libcomet: a saved-tensor hook changed an integer that a compiled graph saved")
-    return packed
-
-
-@uncompiled
-def _unpack(
-    handle: Tensor, begun: Tensor, shape: list[int], order: list[int], dtype: Any, device: Any
-) -> Tensor:
-    with Unseen():
-        tensor = packed_by(handle).take(_is_last_pass())
-        return graphs.in_order(tensor, order).detach()
-
-
-@uncompiled
 def _begin_backward(graph: int, tensors: list[Tensor], integers: list[int]) -> Tensor:
     """Every `unpack` reads its result, so that it runs while the graph's inputs are all still there."""
-    tap, backward = GRAPHS[graph].tap, GRAPHS[graph].backward
-    if tap.probe is not None:
-        tap.probe.within_node(lambda probe: noise.measure(probe, backward, tensors, integers, packed_by))
-    with Unseen():
-        return _handle()
+    _native.probe_within_node(lambda: GRAPHS[graph].probe.measure(tensors, integers))
+    return _handle()
+
+
+def _unpack(handle: Tensor, begun: Tensor, shape: Any, order: list[int], dtype: Any, device: Any) -> Tensor:
+    tensor = _native.find_packed(int(handle)).take(not _is_graph_retained())
+    return in_order(tensor, order).detach()
 
 
 def _fake_unpack(handle: Tensor, begun: Tensor, shape: Any, order: Any, dtype: Any, device: Any) -> Tensor:
@@ -139,26 +93,28 @@ def _fake_unpack(handle: Tensor, begun: Tensor, shape: Any, order: Any, dtype: A
 _library = torch.library.Library("libcomet", "DEF")
 
 
-def _define(schema: str, real: Callable[..., Any], fake: Callable[..., Any], any_layout: bool) -> None:
+def _define(schema: str, real: Callable[..., Any], fake: Callable[..., Any], any_layout: bool = True) -> None:
+    @uncompiled
+    def run_unseen(*args: Any, **kwargs: Any) -> Any:
+        return _native.call_unseen(functools.partial(real, *args, **kwargs))
+
     name = schema.partition("(")[0]
     tag = getattr(torch.Tag, "flexible_layout", None) if any_layout else None
     _library.define(schema, tags=() if tag is None else (tag,))
-    _library.impl(name, real, "CompositeExplicitAutograd")
+    _library.impl(name, run_unseen, "CompositeExplicitAutograd")
     torch.library.register_fake(f"libcomet::{name}", fake, lib=_library)
 
 
-_define("pack(Tensor tensor, int graph, int slot) -> Tensor", _pack, lambda *_: _handle(), False)
+_define("pack(Tensor tensor, int graph, int slot) -> Tensor", _pack, lambda *_: _handle(), any_layout=False)
 _define(
     "begin_backward(int graph, Tensor[] tensors, SymInt[] integers) -> Tensor",
     _begin_backward,
     lambda *_: _handle(),
-    True,
 )
 _define(
     "unpack(Tensor handle, Tensor begun, SymInt[] shape, int[] order, ScalarType dtype, Device device) "
     "-> Tensor",
     _unpack,
     _fake_unpack,
-    True,
 )
-_define(attention.SCHEMA, attention.backward, attention.fake_backward, True)
+_define(attention.SCHEMA, attention.backward, attention.fake_backward)
