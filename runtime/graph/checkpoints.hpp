@@ -26,8 +26,11 @@ class Checkpoints {
  public:
   Checkpoints(CallSites& sites, const Graph& graph) : sites_(sites), graph_(graph) {}
 
-  /// For every save, after the nodes before it have joined the graph. `first_incomplete` is the number of the
-  /// node that saves, or of the next if none does. While a region runs no save is seen, so any ends the last.
+  /// Whether a region has yet to be judged.
+  [[nodiscard]] bool is_in_region() const { return !open_.empty(); }
+  /// For every save meanwhile, after the nodes before it have joined the graph. `first_incomplete` is the
+  /// number of the node that saves, or of the next if none does. While a region runs no save is seen, so any
+  /// ends the last.
   void note_save(Saver saver, NodeNumber first_incomplete);
   /// Then, for the input of a checkpoint. A region starts at the node numbered `next`.
   void add_input(Save save, Saver saver, bool is_activation, NodeNumber first_incomplete, NodeNumber next);

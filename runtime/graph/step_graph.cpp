@@ -40,6 +40,7 @@ void StepGraph::label(NodeNumber number, const NodeContents& contents, const Mea
   for (std::size_t index = 0; index < contents.fields.size(); ++index) {
     const SavedField& field = contents.fields[index];
     const Save& save = contents.saves[index];
+    if (save.site == nullptr) continue;
     const Label label{number, save, &save.site->field(contents.op, field.name),
                       reader_of(graph_, *node, field, contents.fields)};
     const bool is_new = !label.field->has_been_checked;

@@ -22,7 +22,7 @@ namespace comet {
 /// One tensor, saved by one node.
 struct Save {
   Handle handle;
-  CallSite* site = nullptr;
+  CallSite* site = nullptr;  ///< Null if it is to get no label.
 };
 
 /// What a node saved. The two spans run side by side.
@@ -51,6 +51,11 @@ class StepGraph {
   /// The saves that have been waiting for this node. They wait no longer.
   std::vector<Save> take_expected(NodeNumber number);
 
+  /// Whether this field's label depends on the node's other fields. If none does, `label` needs only those
+  /// that were expected.
+  static bool needs_other_fields(const Operator& op, const CallSite::Field& field) {
+    return !field.has_been_checked || op.role_of(field.name) == Role::window_index;
+  }
   /// The nodes that it reads must have been added. `measure` is called only for a field that is new.
   void label(NodeNumber number, const NodeContents& contents, const Measure& measure);
   /// For a node whose backward is the program's own code, which could do anything with its tensors.

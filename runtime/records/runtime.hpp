@@ -49,6 +49,10 @@ class Runtime {
 
   /// Adds a reader to `tensor`, or to a new record if there is no such tensor.
   Handle save(TensorId tensor, const View& view);
+  /// False for a storage that is too small to store, unless a rule or this step's report may have to name it.
+  [[nodiscard]] bool wants_label(std::size_t size) const {
+    return size >= settings_.min_tensor_size || ledger_.detailed() || !settings_.rules.empty();
+  }
   void label(Handle handle, const Reader& reader);
   /// False once it is forgotten.
   [[nodiscard]] bool has_reader(Handle handle) const;

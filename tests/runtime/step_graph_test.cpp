@@ -147,7 +147,7 @@ TEST_F(Step, ACustomFunctionsTensorsAreOpaqueAndMayBeWritten) {
 
 TEST_F(Step, EachRegionEndsWhereTheNextBegins) {
   const Save smooth = checkpoint_input(new_site(), Saver::checkpoint);
-  const Input first = add("Gelu", {leaf});
+  const Input first = add("Gelu", {add("Mm", {leaf, parameter})});
   const Save kinked = checkpoint_input(new_site(), Saver::checkpoint);
   EXPECT_EQ(role_of(kinked), std::nullopt);
   add("Relu", {add("Gelu", {first})});

@@ -35,6 +35,10 @@ NodeClass describe_class(const Object& node) {
     const std::string name = attribute.substr(slot_prefix.size());
     described.fields.push_back({name, attribute_name(slot_prefix, name), attribute_name(value_prefix, name)});
   }
+  std::ranges::stable_partition(described.fields, [&](const NodeClass::Field& field) {
+    const Role role = described.op->role_of(field.name);
+    return role != Role::weight && role != Role::delicate;
+  });
   for (const std::string_view setting : split_names(described.op->settings)) {
     const bool is_number = has(value_prefix, setting) && !has(slot_prefix, setting);
     described.setting_attributes.push_back(is_number ? attribute_name(value_prefix, setting) : Object());

@@ -23,7 +23,7 @@ struct NodeClass {
   const Operator* op = &unlisted_operator();
   bool is_custom = false;
   std::string name;  ///< Empty for a Python function, whose class the script may make anew at any time.
-  std::vector<Field> fields;
+  std::vector<Field> fields;  ///< Those that usually hold activations come first.
   std::vector<Object>
       setting_attributes;  ///< One for each of the operator's settings; empty where it has none.
 

@@ -1,5 +1,7 @@
 #include "interposer/torch/graph/stack.hpp"
 
+#include <dlfcn.h>
+
 #include <functional>
 #include <ranges>
 #include <tuple>
@@ -52,6 +54,13 @@ Object current_frame() {
   return frame == nullptr ? Object::none() : Object::share(frame);
 }
 
+Object code_of(const Object& frame) {
+  // The attribute raises an audit event, which the preload's hook makes slow. Python 3.8 has no other way.
+  static auto* const get_code =
+      reinterpret_cast<PyObject* (*)(PyObject*)>(dlsym(RTLD_DEFAULT, "PyFrame_GetCode"));
+  return get_code != nullptr ? Object::own(get_code(frame.get())) : frame.attr("f_code"_name);
+}
+
 Stack::Stack(CallSites& sites)
     : sites_(sites), torch_folder_(folder_of("torch")), own_folder_(folder_of("comet_runtime")) {}
 
@@ -70,15 +79,15 @@ const Stack::Code& Stack::describe(const Object& code) {
 
 Caller Stack::caller_of(const Object& frame) {
   if (frame.is_none()) return {};
-  const Code& code = describe(frame.attr("f_code"_name));
+  const Code& code = describe(code_of(frame));
   if (!code.only_passes_on) return code.caller;
   const Object outer = frame.attr("f_back"_name);
-  return outer.is_none() ? Caller{} : describe(outer.attr("f_code"_name)).caller;
+  return outer.is_none() ? Caller{} : describe(code_of(outer)).caller;
 }
 
 std::string Stack::source_line(Object frame) {
   for (; !frame.is_none(); frame = frame.attr("f_back"_name)) {
-    const Object code = frame.attr("f_code"_name);
+    const Object code = code_of(frame);
     if (describe(code).is_library) continue;
     const auto line = frame.attr("f_lineno"_name).as<std::optional<int>>();
     return code.attr("co_filename"_name).as<std::string>() + ":" + std::to_string(line.value_or(0));
@@ -91,7 +100,7 @@ CallSite& Stack::locate(const Object& frame) {
   std::uint64_t route = 0;
   Object outer = frame;
   for (int depth = 0; depth < longest_route && !outer.is_none(); ++depth, outer = outer.attr("f_back"_name)) {
-    const Object code = outer.attr("f_code"_name);
+    const Object code = code_of(outer);
     if (code.is(internals().module_call)) {
       if (member != nullptr) break;
       member = find(module_called_in(outer));
@@ -116,7 +125,7 @@ const Stack::Member* Stack::find(const Object& module) const {
 const Stack::Member& Stack::meet(Object frame) {
   std::vector<Object> running;  // Innermost first.
   for (; !frame.is_none(); frame = frame.attr("f_back"_name)) {
-    if (frame.attr("f_code"_name).is(internals().module_call)) running.push_back(module_called_in(frame));
+    if (code_of(frame).is(internals().module_call)) running.push_back(module_called_in(frame));
   }
   const Object& innermost = running.front();
   for (const Object& root : std::views::reverse(running)) {

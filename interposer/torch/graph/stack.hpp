@@ -16,6 +16,7 @@ namespace comet::pytorch {
 
 /// The innermost frame of Python code, or None on a thread that runs none.
 Object current_frame();
+Object code_of(const Object& frame);
 
 /// What is saving a tensor.
 struct Caller {

@@ -21,17 +21,26 @@ struct Followed {
   std::vector<Save> saves;
 };
 
+/// It reads no more fields than it takes to find the `expected` tensors, unless the core needs them all.
 Followed followed_by(const Reached& reached, std::size_t expected) {
+  const NodeClass& node_class = *reached.node_class;
   Followed followed;
-  followed.packed.reserve(expected);
-  followed.fields.reserve(expected);
-  followed.saves.reserve(expected);
-  for (auto& [field, packed] : contents_of(reached.node, *reached.node_class)) {
-    const Saved* saved = Saved::Class::find(packed);
-    if (saved == nullptr || !saved->storage) continue;
-    followed.fields.push_back({field, saved->layout.shape, saved->layout.strides, saved->is_weight});
-    followed.saves.push_back(saved->save);
-    followed.packed.push_back(std::move(packed));
+  std::size_t found = 0;
+  bool needs_all = false;
+  for (const NodeClass::Field& field : node_class.fields) {
+    if (found >= expected && !needs_all) break;
+    for (Object& packed : packed_in(reached.node, field)) {
+      Saved* saved = Saved::Class::find(packed);
+      if (saved == nullptr || !saved->storage) continue;
+      if (CallSite* site = saved->save.site) {
+        ++found;
+        needs_all |= StepGraph::needs_other_fields(*node_class.op, site->field(node_class.name, field.name));
+      }
+      saved->complete_layout();
+      followed.fields.push_back({field.name, saved->layout.shape, saved->layout.strides, saved->is_weight});
+      followed.saves.push_back(saved->save);
+      followed.packed.push_back(std::move(packed));
+    }
   }
   return followed;
 }
@@ -100,6 +109,10 @@ void extend_graph(const Object& producer, const Input& as_input, NodeNumber inco
   hand_over(roots, incomplete, next);
 }
 
-void complete_graph(std::span<const Object> roots, NodeNumber next) { hand_over(roots, std::nullopt, next); }
+void complete_graph(std::span<const Object> roots, NodeNumber next) {
+  // A pass inside another may be the one chance to see a reentrant checkpoint's region.
+  if (!std::exchange(this_thread().awaits_graph, false) && !internals().is_inside_backward()) return;
+  hand_over(roots, std::nullopt, next);
+}
 
 }  // namespace comet::pytorch

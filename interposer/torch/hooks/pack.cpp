@@ -17,12 +17,8 @@ bool is_parameter(const Object& tensor) {
          (tensor.attr("is_leaf"_name).as<bool>() && tensor.attr("requires_grad"_name).as<bool>());
 }
 
-bool is_view_of_parameter(const Object& tensor) {
-  const Object base = tensor.attr("_base"_name);
-  return !base.is_none() && is_parameter(base);
-}
-
-/// A leaf is held as it is, with its type and attributes.
+/// As PyTorch holds it, with its type and attributes. For what will never be stored, and leads back to no
+/// node.
 Object hold_original(const Object& tensor) {
   Object packed = Saved::Class::create(tensor, version_of(tensor));
   Saved::Class::get(packed).is_original = true;
@@ -43,30 +39,45 @@ void remember_original(Saved& saved, const Object& tensor) {
   saved.weak_original = Object::own(PyWeakref_NewRef(tensor.get(), nullptr));
 }
 
-/// Tells the core of a new save, and of the nodes that have been completed since the last.
-void follow(Saved& saved, const Object& tensor, const Producer& producer, NodeNumber next) {
+/// Finds where it is saved, and tells the core of the nodes that have been completed since the last such
+/// save.
+void follow_in_graph(Saved& saved, Storage& storage, std::size_t size, const Producer& producer) {
   Tap& shared = tap();
   ThreadState& thread = this_thread();
-  if (shared.needs_context) shared.send_context();
   const Object frame = current_frame();
   const Caller caller = shared.stack.caller_of(frame);
   saved.save.site = &shared.stack.locate(frame);
-
-  const auto storage = Storage::of(tensor.call("untyped_storage"_name));
-  // A batch may be a slice of the whole data set. The core learns the true size if that is let go.
-  const std::size_t most = producer.node.is_none() ? tensor.attr("nbytes"_name).as<std::size_t>() : SIZE_MAX;
-  storage->add(saved, std::min(storage->size(), most));
+  storage.add(saved, size);
+  thread.awaits_graph = true;
   if (caller.saver == Saver::node) thread.step.expect_label(saved.node, saved.save);
 
+  // Reading `grad_fn` makes a new node for a view whose base has changed.
+  const NodeNumber next = producer.input.node > saved.node ? internals().next_node_number() : saved.node + 1;
   const NodeNumber first_incomplete = caller.has_node ? saved.node : next;
   extend_graph(producer.node, producer.input, first_incomplete, next);
   saved.is_weight = thread.step.graph().origin_of(producer.input).kind == Input::Kind::parameter;
   if (caller.saver == Saver::node) note_shortcut(saved, producer.node, producer.input);
   thread.checkpoints.note_save(caller.saver, first_incomplete);
-  if (caller.saver != Saver::node) {
+  if (caller.saver == Saver::node) {
+    note_shortcut(saved, producer.node, producer.input);
+  } else {
     const bool is_activation = !producer.node.is_none() && !saved.is_weight;
     thread.checkpoints.add_input(saved.save, caller.saver, is_activation, first_incomplete, next);
   }
+}
+
+void follow(Saved& saved, const Object& tensor, const Producer& producer) {
+  if (tap().needs_context) tap().send_context();
+  const auto storage = Storage::of(tensor.call("untyped_storage"_name));
+  const std::size_t whole = storage->size();
+  // A batch may be a slice of the whole data set. The core learns the true size if that is let go.
+  const std::size_t size =
+      producer.node.is_none() ? std::min(whole, tensor.attr("nbytes"_name).as<std::size_t>()) : whole;
+  if (!this_thread().checkpoints.is_in_region() && !Core::Locked(tap().core).runtime().wants_label(whole)) {
+    storage->add(saved, size);
+    return;
+  }
+  follow_in_graph(saved, *storage, size, producer);
   offer_due();
   keep_budget();
 }
@@ -74,24 +85,25 @@ void follow(Saved& saved, const Object& tensor, const Producer& producer, NodeNu
 Object pack_plain(const Object& tensor, NodeNumber saving_node) {
   const Producer producer(tensor);
   if (producer.node.is_none() && is_parameter(tensor)) return hold_original(tensor);
+  // An in-place operator makes its node, and then one more as it copies the input that it saves.
+  const bool is_copy = producer.is(saving_node) && producer.node.has_type(internals().clone_node_class);
+  const NodeNumber node = is_copy ? saving_node - 1 : saving_node;
+  const Object base = tensor.attr("_base"_name);
+  const bool is_part_of_parameter = !base.is_none() && is_parameter(base);
+  const bool is_input = !producer.is(node);
+  if (is_input && is_part_of_parameter && base.attr("requires_grad"_name).as<bool>())
+    return hold_original(tensor);
+
   // An output that held itself would never be freed, so it is an alias that is held.
   Object packed = Saved::Class::create(tensor.call("detach"_name), version_of(tensor));
   Saved& saved = Saved::Class::get(packed);
-  // An in-place operator makes its node, and then one more as it copies the input that it saves.
-  const bool is_copy = producer.is(saving_node) && producer.node.has_type(internals().clone_node_class);
-  saved.node = is_copy ? saving_node - 1 : saving_node;
-  if (!producer.is(saved.node)) {
-    remember_original(saved, tensor);
-    if (tensor.attr("__dict__"_name).as<bool>()) {
-      saved.tensor = tensor;  // Its attributes would die with it.
-      return packed;
-    }
+  saved.node = node;
+  if (is_input) remember_original(saved, tensor);
+  if (is_input && tensor.attr("__dict__"_name).as<bool>()) {
+    saved.tensor = tensor;  // Its attributes would die with it.
+  } else if (!is_part_of_parameter && tap().is_active()) {
+    tap().run_guarded([&] { follow(saved, tensor, producer); });
   }
-  if (is_view_of_parameter(tensor) || !tap().is_active()) return packed;
-  // Reading `grad_fn` makes a new node for a view whose base has changed.
-  const NodeNumber next =
-      producer.input.node > saving_node ? internals().next_node_number() : saving_node + 1;
-  tap().run_guarded([&] { follow(saved, tensor, producer, next); });
   return packed;
 }
 
@@ -136,7 +148,7 @@ Object pack(const Object& tensor) {
   const NodeNumber saving_node = internals().next_node_number() - 1;
   bool is_traced = false;
   {
-    const Unseen unseen;
+    const Unseen unseen(tensor);
     is_traced = unseen.is_traced();
     if (!is_traced && internals().is_plain(tensor)) return pack_plain(tensor, saving_node);
     if (!is_traced && tensor.attr("is_leaf"_name).as<bool>()) return hold_original(tensor);

@@ -118,7 +118,11 @@ void Storage::hold(Object memory) {
 
 void Storage::add(Saved& view, std::size_t size) {
   streams_.note_save();
-  view.layout = Layout(view.tensor);
+  if (view.save.site != nullptr) {
+    view.complete_layout();
+  } else {
+    view.layout.type = &ValueType::of(view.tensor);
+  }
   const ValueType& type = *view.layout.type;
   views_.reserve(views_.size() + 1);
   view.save.handle =
@@ -210,6 +214,7 @@ void Storage::offer(bool last_call) {
 }
 
 void Storage::release(const std::vector<Object>& views, std::size_t size) {
+  for (const Object& each : views) Saved::Class::get(each).complete_layout();
   released_size_ = size;
   hold({});  // First, so that whatever happens below, the next read restores it.
   for (const Object& each : views) {
@@ -227,7 +232,7 @@ void Storage::take_values_from(const Object& source) {
   }
   const Object own = memory_;
   own.call("resize_"_name, size).call("copy_"_name, source);
-  point_views_at(own);
+  point_views_at(views, own, {});
 }
 
 Object Storage::allocate() const {
@@ -235,33 +240,48 @@ Object Storage::allocate() const {
                                          python::make_dict({{"device"_name, device_.object()}}));
 }
 
-Object Storage::decode() {
-  streams_.note_restore();
-  With scope;
-  streams_.make_current(scope);
-  Object memory = allocate();
+/// Its stream must be the current one.
+void Storage::decode_into(const Object& memory) {
   const Buffer target = buffer_of(memory, device_, streams_.handle());
   with_core(target.size, [&](const Core::Locked& core) { core.runtime().restore(id_, target); });
-  scope.exit();
-  return memory;
 }
 
-void Storage::point_views_at(const Object& memory) {
-  for (const Object& each : hold_views()) {
+/// `first`, unless it is empty, is the first view's tensor over `memory`.
+void Storage::point_views_at(const std::vector<Object>& views, const Object& memory, Object first) {
+  for (const Object& each : views) {
     Saved& view = Saved::Class::get(each);
-    view.tensor.set_attr("data"_name, view.layout.view_of(memory, device_.object()));
+    view.tensor.set_attr("data"_name,
+                         first ? std::exchange(first, {}) : view.layout.view_of(memory, device_.object()));
     view.version_when_restored = version_of(view.tensor);
   }
 }
 
 void Storage::restore() {
-  Object memory = decode();
-  point_views_at(memory);
+  streams_.note_restore();
+  With scope;
+  streams_.make_current(scope);
+  // Most views fill their storage. Then one call to PyTorch makes both, in place of three.
+  const std::vector<Object> views = hold_views();
+  const Saved* first =
+      views_.empty() || !views_.front()->layout.fills(released_size_) ? nullptr : views_.front();
+  const Object whole = first == nullptr
+                           ? Object()
+                           : device_.nothing(*first->layout.type)
+                                 .call("new_empty_strided"_name, first->layout.shape, first->layout.strides);
+  Object memory = whole ? whole.call("untyped_storage"_name) : allocate();
+  decode_into(memory);
+  point_views_at(views, memory, whole);
   hold(std::move(memory));
+  scope.exit();
 }
 
 Object Storage::restore_copy() {
-  Object memory = decode();
+  streams_.note_restore();
+  With scope;
+  streams_.make_current(scope);
+  Object memory = allocate();
+  decode_into(memory);
+  scope.exit();
   ask_core_and_wait(memory);  // For the core, the decoded copy is dropped again.
   return memory;
 }

@@ -43,7 +43,7 @@ struct Saved {
 
   // The rest is set only if the core follows it.
   std::shared_ptr<Storage> storage;
-  Save save;
+  Save save;  ///< It has no site if the core wants no label for it.
   Layout layout;
   bool is_weight = false;
   std::int64_t version_when_restored = 0;
@@ -52,6 +52,10 @@ struct Saved {
   /// The object that was saved, if it is known and alive.
   [[nodiscard]] Object live_original() const;
   [[nodiscard]] bool is_unchanged() const { return !version || version_of(tensor) == *version; }
+  /// Needs its memory, the first time.
+  void complete_layout() {
+    if (!layout.is_complete) layout = Layout(tensor);
+  }
   /// Gives up the tensor. From now on, unpacking it calls `function`.
   void replace_with(Object function);
   void leave_storage();
@@ -109,9 +113,9 @@ class Storage : public std::enable_shared_from_this<Storage> {
   /// Sets `obstacle` if it returns `blocked`.
   Verdict ask_core(const Object& memory, bool last_call, std::shared_ptr<Fence>& obstacle);
   Verdict ask_core_and_wait(const Object& memory);
-  Object decode();
+  void decode_into(const Object& memory);
   void hold(Object memory);
-  void point_views_at(const Object& memory);
+  void point_views_at(const std::vector<Object>& views, const Object& memory, Object first);
   void release(const std::vector<Object>& views, std::size_t size);
 
   TorchDevice& device_;

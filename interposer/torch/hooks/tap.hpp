@@ -86,6 +86,8 @@ void with_core(std::size_t bytes, const Work& work) {
 struct ThreadState {
   StepGraph step{tap().sites};
   Checkpoints checkpoints{tap().sites, step.graph()};
+  bool awaits_graph =
+      false;  ///< Whether it has saved a tensor that needs a label, since its last backward pass.
   int pauses = 0;
 };
 

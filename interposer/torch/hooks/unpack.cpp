@@ -64,8 +64,8 @@ Asker asker_of(const Saved& saved) {
   if (node.is_none()) return internals().is_compiled_autograd() ? Asker::its_node : Asker::script;
   // On a GPU's thread of the engine, a node's own read has no caller.
   const Object caller = current_frame();
-  const bool is_from_script = tap().running_passes > 0 && !caller.is_none() &&
-                              !caller.attr("f_code"_name).is(internals().engine_call);
+  const bool is_from_script =
+      tap().running_passes > 0 && !caller.is_none() && !code_of(caller).is(internals().engine_call);
   return !is_from_script && number_of(node) == saved.node ? Asker::its_node : Asker::script;
 }
 
@@ -74,7 +74,7 @@ Asker asker_of(const Saved& saved) {
       "libcomet kept only what backward needs of this tensor, not its values. To read it, add to the "
       "policy's "
       "rules: {match: {module: '" +
-      saved.save.site->module + "'}, use: exact}";
+      (saved.save.site != nullptr ? saved.save.site->module : "*") + "'}, use: exact}";
   throw python::Error(PyExc_RuntimeError, message.c_str());
 }
 
@@ -83,7 +83,7 @@ bool is_too_small_to_store(const Storage& storage) {
 }
 
 Object read_followed(const Saved& saved) {
-  const Unseen unseen;
+  const Unseen unseen(saved.tensor);
   const std::lock_guard guard(tap().lock);
   const std::shared_ptr<Storage> storage = saved.storage;
   storage->streams().note_unpack();
@@ -131,34 +131,40 @@ Object unpack(Saved& saved) {
   const Unwatched unwatched(saved.tensor);
   check_version(saved);
   if (saved.storage) {
-    if (internals().is_grad_enabled() && internals().is_inside_backward()) saved.save.site->feeds_loss = true;
+    CallSite* site = saved.save.site;
+    if (site != nullptr && internals().is_grad_enabled() && internals().is_inside_backward())
+      site->feeds_loss = true;
     if (!is_too_small_to_store(*saved.storage)) return read_followed(saved);
   }
   Object original = saved.live_original();
   return original ? original : saved.tensor;
 }
 
+std::vector<Object> packed_in(const Object& node, const NodeClass::Field& field) {
+  std::vector<Object> packed;
+  const auto add = [&](const Object& slot) {
+    if (slot.is_none()) return;
+    if (Object data = slot.attr("data"_name); !data.is_none()) packed.push_back(std::move(data));
+  };
+  try {
+    if (!internals().shows_packed_objects) return peek(node, field);
+    const Object slots = node.attr({field.slot_attribute.get()});
+    if (PyTuple_Check(slots.get())) {
+      std::ranges::for_each(slots.as<std::vector<Object>>(), add);
+    } else {
+      add(slots);
+    }
+  } catch (const python::Error& error) {
+    if (!error.is(PyExc_RuntimeError)) throw;  // That one says that an earlier backward pass has freed it.
+  }
+  return packed;
+}
+
 std::vector<std::pair<std::string_view, Object>> contents_of(const Object& node,
                                                              const NodeClass& node_class) {
   std::vector<std::pair<std::string_view, Object>> contents;
-  contents.reserve(node_class.fields.size());
   for (const NodeClass::Field& field : node_class.fields) {
-    const auto add = [&](Object packed) {
-      if (!packed.is_none()) contents.emplace_back(field.name, std::move(packed));
-    };
-    try {
-      if (!internals().shows_packed_objects) {
-        std::ranges::for_each(peek(node, field), add);
-      } else if (const Object slots = node.attr({field.slot_attribute.get()}); PyTuple_Check(slots.get())) {
-        for (const Object& slot : slots.as<std::vector<Object>>()) {
-          if (!slot.is_none()) add(slot.attr("data"_name));
-        }
-      } else if (!slots.is_none()) {
-        add(slots.attr("data"_name));
-      }
-    } catch (const python::Error& error) {
-      if (!error.is(PyExc_RuntimeError)) throw;  // That one says that an earlier backward pass has freed it.
-    }
+    for (Object& packed : packed_in(node, field)) contents.emplace_back(field.name, std::move(packed));
   }
   return contents;
 }

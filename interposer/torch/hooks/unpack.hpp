@@ -12,8 +12,10 @@ namespace comet::pytorch {
 
 Object unpack(Saved& saved);
 
-/// Each tensor that a built-in node saved: its field, and what the pack hook returned for it. Before
-/// PyTorch 2.10 this runs the unpack hook, so that must be known to be ours.
+/// What the pack hook returned for each tensor in a field of a built-in node. Before PyTorch 2.10 this runs
+/// the unpack hook, so that must be known to be ours.
+std::vector<Object> packed_in(const Object& node, const NodeClass::Field& field);
+/// The same for every field, each with its name.
 std::vector<std::pair<std::string_view, Object>> contents_of(const Object& node, const NodeClass& node_class);
 
 /// While it lives, this thread's reads count as their nodes' own, and the given tensors stand in for saved

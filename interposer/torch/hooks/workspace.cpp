@@ -39,8 +39,9 @@ void drop_workspace(const Reached& reached) {
     if (field == op.computed_again) workspace = saved;
     fields.emplace_back(field, packed);
   }
-  if (workspace == nullptr || !workspace->storage || workspace->layout.type->name != "uint8" ||
-      !workspace->storage->memory() || workspace->storage->size() % sizeof(float) != 0) {
+  if (workspace == nullptr || !workspace->storage || workspace->save.site == nullptr ||
+      workspace->layout.type->name != "uint8" || !workspace->storage->memory() ||
+      workspace->storage->size() % sizeof(float) != 0) {
     return;
   }
   const Object recipe = tap().helpers.call("recipe_for"_name, split_names(op.fx).at(0), op.computed_again,
@@ -55,6 +56,7 @@ void drop_workspace(const Reached& reached) {
       python::bind_first<&read_workspace>("read_workspace", python::make_tuple(packed, recipe)));
   Saved& floats = Saved::Class::get(packed);
   const auto storage = Storage::of(floats.tensor.call("untyped_storage"_name));
+  floats.save.site = &site;
   storage->add(floats, storage->size());
   tap().sites.label(floats.save.handle, site, site.field(reached.node_class->name, op.computed_again),
                     {.role = Role::shape});

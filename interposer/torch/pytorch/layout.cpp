@@ -22,8 +22,8 @@ const ValueType& ValueType::of(const Object& tensor) {
   }
   const auto qualified = Object::own(PyObject_Str(dtype.get())).as<std::string>();
   const std::string name = qualified.substr(qualified.rfind('.') + 1);
-  return known.emplace_back(
-      ValueType{dtype, type_named(name, dtype.attr("itemsize"_name).as<std::size_t>()), name});
+  const auto size = dtype.attr("itemsize"_name).as<std::size_t>();
+  return known.emplace_back(ValueType{dtype, type_named(name, size), name, size});
 }
 
 Layout::Layout(const Object& tensor)
@@ -32,7 +32,18 @@ Layout::Layout(const Object& tensor)
       strides(tensor.call("stride"_name).as<std::vector<std::int64_t>>()),
       offset(tensor.call("storage_offset"_name).as<std::int64_t>()),
       is_conjugate(tensor.call("is_conj"_name).as<bool>()),
-      is_negative(tensor.call("is_neg"_name).as<bool>()) {}
+      is_negative(tensor.call("is_neg"_name).as<bool>()),
+      is_complete(true) {}
+
+bool Layout::fills(std::size_t bytes) const {
+  std::int64_t last = 0;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 0) return false;
+    last += (shape[axis] - 1) * strides[axis];
+  }
+  return offset == 0 && !is_conjugate && !is_negative &&
+         static_cast<std::size_t>(last + 1) * type->size == bytes;
+}
 
 Object Layout::view_of(const Object& storage, const Object& device) const {
   Object view = empty_tensor(type->dtype, device).call("set_"_name, storage, offset, shape, strides);

@@ -15,6 +15,7 @@ struct ValueType {
   Object dtype;
   DType type;  ///< Any but the floats that the codec knows is only so many bits.
   std::string name;
+  std::size_t size;  ///< In bytes.
 
   static const ValueType& of(const Object& tensor);
 };
@@ -25,11 +26,14 @@ struct Layout {
   explicit Layout(const Object& tensor);
 
   [[nodiscard]] Object view_of(const Object& storage, const Object& device) const;
+  /// Whether a new tensor of this shape and these strides is just such a view, of a storage of so many bytes.
+  [[nodiscard]] bool fills(std::size_t bytes) const;
 
   const ValueType* type = nullptr;
   std::vector<std::int64_t> shape, strides;
   std::int64_t offset = 0;
   bool is_conjugate = false, is_negative = false;
+  bool is_complete = false;  ///< Otherwise only the type has been read.
 };
 
 /// A new tensor with no values.

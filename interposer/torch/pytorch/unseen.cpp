@@ -39,6 +39,10 @@ const Switches& switches() {
   return *found;
 }
 
+bool is_subclass(const Object& tensor) {
+  return !tensor.has_type(internals().tensor_class) && !tensor.has_type(internals().parameter_class);
+}
+
 /// For a destructor.
 template <class Step>
 void report_failure_of(const Step& step) {
@@ -71,16 +75,18 @@ void With::unwind() {
   while (!entered_.empty()) report_failure_of([&] { exit(); });
 }
 
-Unseen::Unseen() {
+Unseen::Unseen(const Object& tensor) : Unseen(is_subclass(tensor)) {}
+
+Unseen::Unseen(bool may_meet_subclass) {
   try {
-    hide();
+    hide(may_meet_subclass);
   } catch (const std::exception&) {
     undo();
     throw;
   }
 }
 
-void Unseen::hide() {
+void Unseen::hide(bool may_meet_subclass) {
   const Switches& torch = switches();
   compiler_ = torch.set_compiler(Object::none());
   const bool has_dispatch_mode = torch.dispatch_mode_count().as<bool>();
@@ -91,7 +97,8 @@ void Unseen::hide() {
     torch.set_jit_trace(Object::none());
     jit_trace_ = std::move(trace);
   }
-  guards_.enter(torch.without_function_modes());
+  if (may_meet_subclass || torch.has_function_mode().as<bool>())
+    guards_.enter(torch.without_function_modes());
   if (has_dispatch_mode) guards_.enter(torch.without_dispatch_modes());
   if (!torch.transform().is_none()) guards_.enter(torch.without_transforms());
   if (torch.is_inference_mode().as<bool>()) guards_.enter(torch.inference_mode(false));
@@ -107,9 +114,7 @@ void Unseen::undo() {
 }
 
 Unwatched::Unwatched(const Object& tensor) {
-  const bool is_subclass =
-      !tensor.has_type(internals().tensor_class) && !tensor.has_type(internals().parameter_class);
-  if (is_subclass || switches().has_function_mode().as<bool>())
+  if (is_subclass(tensor) || switches().has_function_mode().as<bool>())
     guard_.enter(switches().without_function_modes());
 }
 

@@ -28,7 +28,9 @@ class With {
 /// While it lives, neither Dynamo, the JIT's tracer, nor the script's modes and transforms see this thread.
 class Unseen {
  public:
-  Unseen();
+  Unseen() : Unseen(true) {}
+  /// A little quicker, for work on this tensor and on plain ones alone.
+  explicit Unseen(const Object& tensor);
   ~Unseen() { undo(); }
   Unseen(const Unseen&) = delete;
   Unseen& operator=(const Unseen&) = delete;
@@ -37,7 +39,8 @@ class Unseen {
   [[nodiscard]] bool is_traced() const { return is_traced_; }
 
  private:
-  void hide();
+  explicit Unseen(bool may_meet_subclass);
+  void hide(bool may_meet_subclass);
   void undo();
 
   Object compiler_, jit_trace_;
