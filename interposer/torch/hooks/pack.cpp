@@ -56,7 +56,6 @@ void follow_in_graph(Saved& saved, Storage& storage, std::size_t size, const Pro
   const NodeNumber first_incomplete = caller.has_node ? saved.node : next;
   extend_graph(producer.node, producer.input, first_incomplete, next);
   saved.is_weight = thread.step.graph().origin_of(producer.input).kind == Input::Kind::parameter;
-  if (caller.saver == Saver::node) note_shortcut(saved, producer.node, producer.input);
   thread.checkpoints.note_save(caller.saver, first_incomplete);
   if (caller.saver == Saver::node) {
     note_shortcut(saved, producer.node, producer.input);

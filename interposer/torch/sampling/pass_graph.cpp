@@ -18,7 +18,10 @@ std::unordered_map<NodeNumber, PlaceId> places_of_saved_tensors() {
   const Core::Locked core(tap().core);
   for (const Saved* saved : Storage::all_views()) {
     const Handle handle = saved->save.handle;
-    const Reader* label = core.runtime().records().at(handle.tensor).label_of(handle.reader);
+    const Record& record = core.runtime().records().at(handle.tensor);
+    // A small tensor has a label only in some steps, and a parameter's name must be the same in all.
+    const bool is_small = record.size < tap().core.settings().min_tensor_size;
+    const Reader* label = is_small ? nullptr : record.label_of(handle.reader);
     PlaceId& first = places.try_emplace(saved->node, nowhere).first->second;
     if (label != nullptr && (first == nowhere || label->place < first)) first = label->place;
   }
