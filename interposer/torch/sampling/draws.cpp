@@ -1,6 +1,7 @@
 #include "interposer/torch/sampling/draws.hpp"
 
 #include <algorithm>
+#include <exception>
 #include <string>
 
 namespace comet::pytorch {
@@ -33,7 +34,7 @@ void without_draws(std::span<const Object> gradients, const std::function<void()
   const Object state = generator.call("get_state"_name);
   try {
     work();
-  } catch (...) {
+  } catch (const std::exception&) {
     put_back(generator, state);
     throw;
   }

@@ -1,6 +1,7 @@
 #include "interposer/torch/sampling/probe.hpp"
 
 #include <algorithm>
+#include <exception>
 #include <mutex>
 #include <string>
 #include <utility>
@@ -64,7 +65,9 @@ void Probe::hook(NodeNumber number, Visits visits) {
 
 ProbeOutcome Probe::detach() {
   run_guarded([&] { coordinates_.send(); });
+  const Stopwatch clock;
   for (const Object& handle : std::exchange(handles_, {})) handle.call("remove"_name);
+  outcome_.seconds += clock.seconds();
   return outcome_;
 }
 
@@ -72,18 +75,24 @@ void Probe::run_guarded(const std::function<void()>& work) {
   if (outcome_.failed) return;
   const Stopwatch clock;
   try {
-    const Unseen unseen;
-    const std::lock_guard guard(tap().lock);
     if (const auto fault = tap().fault_in(work)) {
       outcome_.failed = true;
       errors_.clear();  // The fault may have been a lack of memory.
       tap().warn("sampling", "a sample of the gradients was dropped: " + *fault);
     }
-  } catch (...) {
+  } catch (const std::exception&) {
     outcome_.failed = true;
     throw;
   }
   outcome_.seconds += clock.seconds();
+}
+
+void Probe::run_in_node(const std::function<void()>& work) {
+  const Stopwatch clock;
+  const Unseen unseen;
+  const std::lock_guard guard(tap().lock);
+  outcome_.seconds += clock.seconds();
+  run_guarded(work);
 }
 
 void Probe::inspect(NodeNumber number, const Gradients& gradients, const Gradients& results,
@@ -95,12 +104,12 @@ void Probe::inspect(NodeNumber number, const Gradients& gradients, const Gradien
 
 void Probe::before(NodeNumber number, const Gradients& gradients) {
   if (!errors_.await(number)) return;
-  run_guarded(
+  run_in_node(
       [&] { inspect(number, gradients, {}, [&](const Rerun& rerun) { carry_errors(rerun, errors_); }); });
 }
 
 void Probe::after(NodeNumber number, const Gradients& results, const Gradients& gradients) {
-  run_guarded([&] {
+  run_in_node([&] {
     coordinates_.add(pass_, number, results);
     if (interest_ == Interest::layers) inspect(number, gradients, results, sample_layer);
     if (interest_ == Interest::noise) {

@@ -20,6 +20,7 @@ class Probe : public std::enable_shared_from_this<Probe> {
  public:
   explicit Probe(Interest interest) : interest_(interest) {}
 
+  /// These two need the tap's lock and `Unseen`.
   void attach(std::span<const Object> roots);
   ProbeOutcome detach();
 
@@ -27,14 +28,16 @@ class Probe : public std::enable_shared_from_this<Probe> {
   [[nodiscard]] PassGraph& pass() { return pass_; }
   [[nodiscard]] Errors& errors() { return errors_; }
 
-  /// Runs part of the probe's work, unseen and under the tap's lock, unless an earlier part has failed. A
-  /// fault drops the sample, with a warning. The script's own exception drops it too, and passes through.
-  void run_guarded(const std::function<void()>& work);
+  /// As `run_guarded`, from within a node of the pass: it takes the tap's lock, and hides the work.
+  void run_in_node(const std::function<void()>& work);
   /// The two hooks.
   void before(NodeNumber number, const Gradients& gradients);
   void after(NodeNumber number, const Gradients& results, const Gradients& gradients);
 
  private:
+  /// Runs part of the probe's work, unless an earlier part has failed. A fault drops the sample, with a warning.
+  /// The script's own exception drops it too, and passes through.
+  void run_guarded(const std::function<void()>& work);
   void hook_earliest_layer(std::span<const Object> roots);
   void hook_all(std::span<const Object> roots);
   void hook(NodeNumber number, Visits visits);

@@ -54,7 +54,7 @@ Object call_unseen(const Object& function) {
 void probe_within_node(const Object& visit) {
   const std::shared_ptr<Probe> probe = running.probe;
   if (!probe || probe->interest() != Interest::noise) return;
-  if (probe->pass().find(internals().current_node())) probe->run_guarded([&] { visit(); });
+  if (probe->pass().find(internals().current_node())) probe->run_in_node([&] { visit(); });
 }
 
 Probe& running_probe() {
