@@ -16,8 +16,8 @@ std::optional<std::size_t> oldest_computed_input(const Graph& graph, const Node&
   std::optional<std::size_t> oldest;
   for (std::size_t index = 0; index < node.inputs.size(); ++index) {
     const Input& input = node.inputs[index];
-    if (graph.find(input) == nullptr || leaf_behind(graph, input)) continue;
-    if (!oldest || input.node < node.inputs[*oldest].node) oldest = index;
+    if (oldest && input.node >= node.inputs[*oldest].node) continue;
+    if (graph.find(input) != nullptr && !leaf_behind(graph, input)) oldest = index;
   }
   return oldest;
 }
@@ -52,24 +52,23 @@ Visits visits_to(const Graph& graph, NodeNumber number, Interest interest) {
 std::optional<Route> route_to_earliest_layer(const Graph& graph, std::span<const NodeNumber> roots) {
   if (roots.empty()) return std::nullopt;
   std::vector<Hop> hops;
-  std::optional<NodeNumber> layer;
-  std::size_t hops_to_layer = 0;
-  NodeNumber number = std::ranges::min(roots);
+  NodeNumber end = std::ranges::min(roots);
+  if (graph.find(end) == nullptr) return std::nullopt;
   // Threads number their nodes apart, so a graph that two of them built may seem to have a cycle.
-  for (const Node* node = graph.find(number); node != nullptr && hops.size() < graph.capacity();
-       node = graph.find(number)) {
-    if (reads_leaf(graph, *node)) {
-      layer = number;
-      hops_to_layer = hops.size();
-    }
-    const auto input = oldest_computed_input(graph, *node);
+  while (hops.size() < graph.capacity()) {
+    const Node& node = *graph.find(end);
+    const auto input = oldest_computed_input(graph, node);
     if (!input) break;
-    hops.push_back({number, *input});
-    number = node->inputs[*input].node;
+    hops.push_back({end, *input});
+    end = node.inputs[*input].node;
   }
-  if (!layer) return std::nullopt;
-  hops.resize(hops_to_layer);
-  return Route{std::move(hops), *layer};
+  // The last node reads a leaf, unless the graph has forgotten what came before it.
+  while (!reads_leaf(graph, *graph.find(end))) {
+    if (hops.empty()) return std::nullopt;
+    end = hops.back().from;
+    hops.pop_back();
+  }
+  return Route{std::move(hops), end};
 }
 
 }  // namespace comet

@@ -170,7 +170,7 @@ def test_parameters_that_are_made_anew_in_each_step_keep_their_variance():
     assert renewed == pytest.approx(kept)
 
 
-@pytest.mark.parametrize("interrupted", ["half_difference", "flat"])
+@pytest.mark.parametrize("interrupted", ["half_difference", "coordinates"])
 def test_a_pass_whose_probe_is_interrupted_teaches_nothing(interrupted):
     def work():
         from comet_runtime import _sampling

@@ -35,8 +35,8 @@ class Probe : public std::enable_shared_from_this<Probe> {
   void after(NodeNumber number, const Gradients& results, const Gradients& gradients);
 
  private:
-  /// Runs part of the probe's work, unless an earlier part has failed. A fault drops the sample, with a warning.
-  /// The script's own exception drops it too, and passes through.
+  /// Runs part of the probe's work, unless an earlier part has failed. A fault drops the sample, with a
+  /// warning. The script's own exception drops it too, and passes through.
   void run_guarded(const std::function<void()>& work);
   void hook_earliest_layer(std::span<const Object> roots);
   void hook_all(std::span<const Object> roots);

@@ -31,7 +31,7 @@ DenseValues::DenseValues(const Object& tensor) {
   if (tensor.is_none()) return;
   values_.type = ValueType::of(tensor).type;
   if (!is_float(values_.type)) throw std::invalid_argument("only floats can be measured");
-  owner_ = arithmetic().call("flat"_name, tensor);
+  owner_ = tensor.call("is_contiguous"_name).as<bool>() ? tensor : arithmetic().call("flat"_name, tensor);
   const TorchDevice& device = TorchDevice::of(owner_);
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   auto* data = reinterpret_cast<std::byte*>(owner_.call("data_ptr"_name).as<std::uintptr_t>());

@@ -55,4 +55,4 @@ def flat(tensor: Tensor) -> Tensor:
 
 def coordinates(gradient: Tensor, stride: int) -> Tensor:
     """A copy, since a view would keep the engine from taking the gradient over."""
-    return flat(gradient)[::stride].detach().to(torch.float32, copy=True)
+    return flat(gradient)[::stride].to(torch.float32, copy=True)
