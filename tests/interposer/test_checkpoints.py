@@ -26,7 +26,7 @@ def inputs_of(outcome):
     ("build", "loss", "blocks", "role"),
     [(cnn, image_loss, (4, 5), "checkpoint_kinked"), (transformer, token_loss, (1, 2), "checkpoint")],
 )
-def test_inputs_shrink_within_the_budget(build, loss, blocks, role, reentrant):
+def test_inputs_shrink_within_twice_the_noise_budget(build, loss, blocks, role, reentrant):
     def work():
         model = build()
         for index in blocks:

@@ -198,19 +198,22 @@ def test_bookkeeping_does_not_grow_with_changing_shapes_and_abandoned_graphs():
     assert places < 12
 
 
-def test_the_cost_of_a_save_does_not_grow_with_depth():
-    def calls_a_layer(depth):
-        model, calls = mlp(depth), 0
+def test_a_save_at_a_known_place_makes_at_most_one_python_call():
+    def calls_of_ours(depth):
+        model, calls, ours = mlp(depth), 0, os.path.dirname(comet_runtime.__file__)
 
-        def count(*_):
+        def count(frame, event, _):
             nonlocal calls
-            calls += 1
+            calls += event == "call" and frame.f_code.co_filename.startswith(ours)
 
         energy(model(rows(128))).backward()
+        before = comet_runtime.stats()["tensors_stored"]
         sys.setprofile(count)
         loss = energy(model(rows(128)))
         sys.setprofile(None)
         assert torch.isfinite(loss)
-        return calls / depth
+        return calls, comet_runtime.stats()["tensors_stored"] - before
 
-    assert run(calls_a_layer, "auto", 300).value < 1.1 * run(calls_a_layer, "auto", 30).value
+    calls, stored = run(calls_of_ours, "auto", 100).value
+    assert stored > 150
+    assert calls < 1.1 * stored

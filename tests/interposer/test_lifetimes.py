@@ -90,7 +90,7 @@ def test_lossless_and_observe_train_to_identical_weights(job):
     assert as_bytes(run(trained, "observe", *job).value) == plain
 
 
-def test_one_seed_gives_identical_weights_on_any_number_of_runs():
+def test_one_seed_gives_identical_weights_in_two_runs():
     first, second = (run(trained, "auto", cnn, image_loss) for _ in range(2))
     assert as_bytes(first.value) == as_bytes(second.value)
     assert first.ratio > 6
