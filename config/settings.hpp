@@ -17,6 +17,9 @@ std::string_view name_of(Method method);
 /// How bounded values are stored: in as few bytes as they allow, or in a number that is known beforehand.
 enum class Format : std::uint8_t { automatic, entropy, fixed_rate };
 
+/// Which saved tensors are computed again in backward, and not stored.
+enum class Recompute : std::uint8_t { automatic, none };
+
 enum class TapChoice : std::uint8_t { automatic, torch, cuda };
 
 /// What a rule, or `method: fixed`, asks for.
@@ -68,6 +71,7 @@ struct Settings {
   Method method = Method::automatic;
   double gradient_noise = 0.02;
   Format format = Format::automatic;
+  Recompute recompute = Recompute::automatic;
   Amount memory_budget;
   std::uint64_t min_tensor_size = std::uint64_t{64} << 10;
   double min_ratio = 1.2;

@@ -11,6 +11,10 @@ gradient_noise: 0.02
 # auto takes fixed_rate on a GPU, and entropy on the CPU.
 format: auto
 
+# auto computes the results of cheap operators, such as norms and activations,
+# again in backward, and does not store them. none stores everything.
+recompute: auto
+
 # Compress only as much as it takes to keep saved tensors within 6GiB, or 50% of the device.
 memory_budget: none
 

@@ -42,6 +42,7 @@ constexpr const char* every_key = R"(version: 1
 method: fixed
 gradient_noise: 0.007
 format: fixed_rate
+recompute: none
 memory_budget: 3GiB
 min_tensor_size: 64MiB
 min_ratio: 0
@@ -76,6 +77,7 @@ TEST(Policy, EveryKeyReachesItsField) {
   EXPECT_EQ(s.method, Method::fixed);
   EXPECT_EQ(s.gradient_noise, 0.007);
   EXPECT_EQ(s.format, Format::fixed_rate);
+  EXPECT_EQ(s.recompute, Recompute::none);
   EXPECT_EQ(s.memory_budget.bytes, std::uint64_t{3} << 30);
   EXPECT_EQ(s.min_tensor_size, 64U << 20);
   EXPECT_EQ(s.min_ratio, 0);
