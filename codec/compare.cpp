@@ -67,6 +67,18 @@ bool bound_group(const Spec& spec, std::span<const float> values, std::span<floa
   return steps >= 0;
 }
 
+/// What `BoundKind::by_block` promises, from the values alone.
+void bound_runs(const Spec& spec, const float* values, host::Floats& bounds) {
+  const float huge = format::precision_of(spec.type).huge;
+  for (std::size_t start = 0; start < tile_values; start += format::run_size) {
+    double sum = 0;
+    for (const float x : std::span(values + start, format::run_size))
+      sum += std::fabs(format::unless_huge(x, huge));
+    const double bound = spec.bound * sum * format::most_scale_over_run / format::run_size;
+    std::fill_n(&bounds[start], format::run_size, static_cast<float>(bound));
+  }
+}
+
 /// Settles nearly every tile of the two encodings that training uses most. An error that rounds to less than
 /// a float is less than it, so float32 is enough.
 bool compare_quickly(const host::Tile& tile, const float* original, const std::byte* decoded,
@@ -107,6 +119,8 @@ void compare_lossy(const host::Tile& tile, const std::byte* original, const std:
       short_of_codes[start / format::group_size] =
           !bound_group(spec, {floats + start, format::group_size}, {&bounds[start], format::group_size});
     }
+  } else if (spec.bound_kind == BoundKind::by_block) {
+    bound_runs(spec, floats, bounds);
   } else {
     host::spread_bounds(tile, format::tile_bound(spec, survey, tile.count), bounds);
   }

@@ -39,6 +39,9 @@ enum class Encoding : std::uint8_t {
 enum class BoundKind : std::uint8_t {
   absolute,
   relative,  ///< A multiple of the RMS of the value's tile.
+  /// A multiple of a scale for each block of 64 values, which is the RMS of normal values, and which outliers
+  /// hardly move. See codec/format/block_scales.hpp. For `bounded` alone, without `lorenzo` or channels.
+  by_block,
 };
 
 /// A value is outside when `x <= low || x >= high`, so NaN is inside. A NaN limit excludes nothing.

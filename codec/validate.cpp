@@ -29,7 +29,11 @@ const char* window_fault(const Window& window) {
 }
 
 const char* bound_fault(const Spec& spec) {
-  if (spec.bound_kind > BoundKind::relative) return "unknown kind of bound";
+  if (spec.bound_kind > BoundKind::by_block) return "unknown kind of bound";
+  if (spec.bound_kind == BoundKind::by_block &&
+      (spec.encoding != Encoding::bounded || spec.lorenzo || !spec.channels.bounds.empty())) {
+    return "only bounded, without lorenzo or channels, takes bounds by block";
+  }
   if (!std::isfinite(spec.bound) || spec.bound < 0) return "a bound must be finite and not negative";
   if (spec.channels.bounds.empty()) return nullptr;
   if (spec.encoding == Encoding::pointwise || (spec.encoding == Encoding::bounded && spec.lorenzo)) {

@@ -51,7 +51,7 @@ float bound_of_width(int width) { return half_span / (std::ldexp(1.0F, width) - 
 
 Spec at_fixed_rate(Spec spec) {
   const bool bounded = spec.encoding == Encoding::bounded;
-  spec.width = bounded && spec.bound_kind != BoundKind::relative ? 0 : least_width(spec);
+  spec.width = bounded && spec.bound_kind == BoundKind::absolute ? 0 : least_width(spec);
   if (bounded && spec.width != 0) {
     while (spec.width < most_width(spec) && bound_of_width(spec.width) > spec.bound * slack) ++spec.width;
   }

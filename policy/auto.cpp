@@ -171,7 +171,8 @@ Proposal Auto::propose(const Request& request) const {
   if (!ladder.empty()) limits = {nearest_on(ladder, limits.first), nearest_on(ladder, limits.highest)};
   double bound = std::min(measured ? learnt->second.bound : limits.first, limits.highest);
   if (!ladder.empty()) bound = ladder[rung_within(ladder, bound)];
-  const Spec spec{.encoding = encoding, .bound = static_cast<float>(bound)};
+  const BoundKind kind = request.holds_tokens && !pointwise ? BoundKind::by_block : BoundKind::relative;
+  const Spec spec{.encoding = encoding, .bound_kind = kind, .bound = static_cast<float>(bound)};
   Spec stored = spec;
   const bool swamps = measured && learnt->second.swamps;
   if (swamps) stored.bound /= swamping_margin;

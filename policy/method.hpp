@@ -21,6 +21,7 @@ struct Request {
   std::uint64_t count = 0;
   std::span<const Reader> readers;  ///< Never empty. The first one's place answers for the tensor.
   bool fixed_rate = false;          ///< Whether a relative bound will become a width.
+  bool holds_tokens = false;        ///< Whether its rows may differ widely in size, and each matters alike.
 };
 
 /// The caller fills in each spec's type, seed, width and `keep_positive`.

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "codec/widths.hpp"
+#include "policy/operators/operator.hpp"
 
 namespace comet {
 namespace {
@@ -133,7 +134,9 @@ PlaceId Policy::add(Place place) {
     const bool applies = !is_bound(rule->use) || (!places_.empty() && takes_bound(place.role, rule->match));
     use = applies ? std::optional(rule->use) : std::nullopt;
   }
-  places_.push_back({std::move(place), use});
+  const bool multiplies_matrices = find_operator(Vocabulary::autograd, place.op).is(trait::bilinear) ||
+                                   find_operator(Vocabulary::fx, place.op).is(trait::bilinear);
+  places_.push_back({std::move(place), use, multiplies_matrices});
   return static_cast<PlaceId>(places_.size() - 1);
 }
 
@@ -153,9 +156,33 @@ Policy::Demands Policy::gather(std::span<const Reader> readers) const {
   return demands;
 }
 
-Choice Policy::for_values(const Demands& demands, std::uint64_t count, bool fixed_rate) const {
+/// Feature maps and attention's probabilities do not: their small values matter as little as they are small.
+bool Policy::holds_tokens(std::span<const Reader> readers, std::span<const std::int64_t> shape) const {
+  const bool is_matrix_or_sequences = shape.size() == 2 || shape.size() == 3;
+  const bool is_square = shape.size() >= 2 && shape.back() == shape[shape.size() - 2];
+  bool found = false;
+  for (const Reader& reader : readers) {
+    switch (reader.role) {
+      case Role::convolution:
+      case Role::batch_norm:
+        return false;
+      case Role::linear:
+      case Role::attention:
+        found = true;
+        break;
+      case Role::layer_norm:  // Group norm has this role too.
+        found |= is_matrix_or_sequences || !is_square;
+        break;
+      default:
+        found |= is_matrix_or_sequences && !places_.at(reader.place).multiplies_matrices;
+    }
+  }
+  return found;
+}
+
+Choice Policy::for_values(const Demands& demands, const Request& request) const {
   if (demands.tolerant.empty()) return {{demands.ruled.value_or(Spec{})}, Ground::rule};
-  Choice choice{strategy_->propose({count, demands.tolerant, fixed_rate}), Ground::method};
+  Choice choice{strategy_->propose(request), Ground::method};
   if (demands.ruled) return {{stricter(*demands.ruled, choice.spec)}, Ground::rule};
   const auto is_unknown = [](const Reader& reader) { return reader.role == Role::unknown; };
   if (choice.spec.encoding == Encoding::exact) {
@@ -165,7 +192,7 @@ Choice Policy::for_values(const Demands& demands, std::uint64_t count, bool fixe
   return choice;
 }
 
-Choice Policy::for_demands(const Demands& demands, DType type, std::uint64_t count, bool fixed_rate) const {
+Choice Policy::for_demands(const Demands& demands, DType type, const Request& request) const {
   if (demands.exact) return {{}, *demands.exact};
   if (!is_float(type)) {
     if (!demands.window || type != DType::bits64) return {};
@@ -178,7 +205,7 @@ Choice Policy::for_demands(const Demands& demands, DType type, std::uint64_t cou
   }
   // A lossy encoding keeps which values are positive, and no other comparison.
   if (demands.interval && !same_limits(*demands.interval, Interval{})) return {};
-  return for_values(demands, count, fixed_rate);
+  return for_values(demands, request);
 }
 
 /// A reader with no known field is the script's own code, which may have packed other bytes in booleans.
@@ -201,8 +228,11 @@ Choice Policy::choose(DType type, std::uint64_t count, std::span<const Reader> r
   const bool fixed_rate = format_ == Format::fixed_rate || (format_ == Format::automatic && traits.is_queued);
   const Demands demands = gather(readers);
   const bool packs_bits = fixed_rate && traits.is_boolean && !demands.ruled && are_booleans_known(readers);
+  // A rule's bound follows a tile's RMS, and the method's must be comparable with it.
+  const Request request{count, demands.tolerant, fixed_rate,
+                        !demands.ruled && holds_tokens(demands.tolerant, traits.shape)};
   Choice choice =
-      packs_bits ? Choice{{Spec{.encoding = Encoding::mask}}} : for_demands(demands, type, count, fixed_rate);
+      packs_bits ? Choice{{Spec{.encoding = Encoding::mask}}} : for_demands(demands, type, request);
   const auto complete = [&](Spec& spec) {
     spec.type = type;
     spec.seed = seed;

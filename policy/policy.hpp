@@ -28,6 +28,7 @@ struct Choice : Proposal {
 struct Traits {
   bool is_queued = false;  ///< Whether its device runs behind the host, as a GPU does.
   bool is_boolean = false;
+  std::span<const std::int64_t> shape;
 };
 
 class Policy {
@@ -46,14 +47,15 @@ class Policy {
   struct Entry {
     Place place;
     std::optional<Treatment> use;  ///< Of the first rule that matches.
+    bool multiplies_matrices = false;
   };
   struct Demands;
 
   [[nodiscard]] Demands gather(std::span<const Reader> readers) const;
   [[nodiscard]] bool are_booleans_known(std::span<const Reader> readers) const;
-  [[nodiscard]] Choice for_demands(const Demands& demands, DType type, std::uint64_t count,
-                                   bool fixed_rate) const;
-  [[nodiscard]] Choice for_values(const Demands& demands, std::uint64_t count, bool fixed_rate) const;
+  [[nodiscard]] bool holds_tokens(std::span<const Reader> readers, std::span<const std::int64_t> shape) const;
+  [[nodiscard]] Choice for_demands(const Demands& demands, DType type, const Request& request) const;
+  [[nodiscard]] Choice for_values(const Demands& demands, const Request& request) const;
 
   Format format_;
   std::vector<Rule> rules_;

@@ -38,6 +38,7 @@ OPTIONAL = """
     read_exact read_halved read_some_patches read_zero_mask skip_maxima store_short undo_transitions
     write_exact write_halved write_long_unary write_raw write_some_patches
     decode_any decode_ordinary encode_any encode_ordinary encode_with_outliers load_low_planes
+    read_block_scales write_block_scales write_centres write_shared_centre
     non_finite_kinds restore_outliers store_low_planes
 """
 # For about 3.5 bits a symbol.
@@ -46,7 +47,11 @@ TRIPS = {
     "write_planes": 2, "decode_any": 4,
 }  # fmt: skip
 PATHS = {
-    "bounded, dense": ("lossy", "quantise_centred dequantise_centred read_centres"),
+    "bounded, dense": ("lossy", "quantise_centred write_centres dequantise_centred read_centres"),
+    "bounded, by block": (
+        "lossy",
+        "quantise_centred write_block_scales write_shared_centre dequantise_centred read_block_scales",
+    ),
     "bounded, after ReLU": (
         "lossy",
         "quantise_one_sided dequantise_one_sided mask_zeros read_zero_mask expand_symbols",

@@ -6,6 +6,7 @@
 #include "codec/cuda/patches.hpp"
 #include "codec/cuda/positions.hpp"
 #include "codec/cuda/read_symbols.hpp"
+#include "codec/format/block_scales.hpp"
 #include "codec/format/bounded.hpp"
 #include "codec/format/fixed_width.hpp"
 #include "codec/format/pointwise.hpp"
@@ -58,6 +59,16 @@ class Dequantiser {
     return format::is_scale(granule);
   }
 
+  /// Turns the tile's typical scale into this thread's step.
+  LIBCOMET_DEVICE bool read_block_scales(Reader& in) {
+    const Word exponent = read_field(in, 2, format::tile_blocks, format::scale_exponent_bits);
+    scale_ = to_bits(format::block_grid(spec_.bound, from_bits(scale_), exponent, precision()).step);
+    if (mapping() == Mapping::centred)
+      centre_ =
+          format::lifted_centre(in.get(format::centre_bits), format::shared_centre_granule(spec_.bound));
+    return true;
+  }
+
   LIBCOMET_DEVICE bool read_parameters(Reader& in) {
     if (spec_.encoding == Encoding::minifloat) return true;
     const bool bounded = spec_.encoding == Encoding::bounded;
@@ -68,6 +79,7 @@ class Dequantiser {
       return true;
     }
     if (mapping() > Mapping::mirrored || !format::is_scale(from_bits(scale_))) return false;
+    if (spec_.bound_kind == BoundKind::by_block) return read_block_scales(in);
     return spec_.lorenzo || mapping() != Mapping::centred || read_centres(in);
   }
 

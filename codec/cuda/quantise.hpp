@@ -36,6 +36,7 @@ class Quantiser {
   using Mapping = format::Mapping;
 
   static LIBCOMET_DEVICE format::Precision precision() { return format::precision_of(type); }
+  [[nodiscard]] LIBCOMET_DEVICE bool by_block() const { return spec_.bound_kind == BoundKind::by_block; }
 
   /// `function(column, x)` gives each symbol.
   template <Pace pace, class Function>
@@ -59,15 +60,39 @@ class Quantiser {
                                  found.has_zero ? 1U : 0U};
     if (!spec_.channels.bounds.empty()) return quantise_channels(coder, found);
 
-    const float reach = lesser(found.largest, 6 * format::rms_of(found, tile_.count));
-    const format::Grid grid =
-        format::make_grid(format::tile_bound(spec_, found, tile_.count), reach, precision());
-    if (!format::in_range(found, tile_.count, grid.limit)) return false;
-    if (spec_.lorenzo) return quantise_nearest(grid);
-    write_dithered(coder, grid.step);
+    format::Grid grid{};
+    if (by_block()) {
+      grid = write_block_scales(coder);
+    } else {
+      grid = format::tile_grid(spec_, found, tile_.count);
+      if (!format::in_range(found, tile_.count, grid.limit)) return false;
+      if (spec_.lorenzo) return quantise_nearest(grid);
+      write_dithered(coder, grid.step);
+    }
     if (coder.mapping == Mapping::centred) return quantise_centred(coder, grid, found);
     return coder.mapping == Mapping::one_sided ? quantise_one_sided(coder, grid)
                                                : quantise_mirrored(coder, grid);
+  }
+
+  /// Returns this thread's grid.
+  LIBCOMET_DEVICE format::Grid write_block_scales(const format::Dithered& coder) {
+    const format::BlockMagnitudes own = sum_runs<type>(values_);
+    const bool counts = lane_index() % 2 == 0 && !format::is_zero(own.sum);
+    const auto all =
+        block_.share(warp_sum(counts ? format::block_logarithm(own.sum) : 0), count_ones(ballot(counts)));
+    const float typical = format::typical_scale(sum_of(all.at[0]), sum_of(all.at[1]));
+    const Word exponent = format::scale_exponent(typical, own.least_run);
+    write_dithered(coder, typical);
+    write_field(block_, out_, exponent, 2, format::tile_blocks, format::scale_exponent_bits);
+    return format::block_grid(spec_.bound, typical, exponent, precision());
+  }
+
+  LIBCOMET_DEVICE float write_shared_centre(const TileSurvey& found, float inverse) {
+    const float share = format::centre_share(spec_.bound, found.block_sum, inverse);
+    const Word code =
+        format::shared_centre_code(spec_.bound, float_sum_of(block_.share(warp_float_sum(share, 2)).at[0]));
+    out_.put(code, format::centre_bits);
+    return format::lifted_centre(code, format::shared_centre_granule(spec_.bound));
   }
 
   LIBCOMET_DEVICE void write_dithered(const format::Dithered& coder, float scale) {
@@ -100,8 +125,9 @@ class Quantiser {
 
   LIBCOMET_DEVICE bool quantise_centred(const format::Dithered& coder, const format::Grid& grid,
                                         const TileSurvey& found) {
-    return quantise_dithered<Mapping::centred, Pace::unrolled>(coder, grid,
-                                                               write_centres(found, grid.inverse));
+    const float centre =
+        by_block() ? write_shared_centre(found, grid.inverse) : write_centres(found, grid.inverse);
+    return quantise_dithered<Mapping::centred, Pace::unrolled>(coder, grid, centre);
   }
   LIBCOMET_DEVICE bool quantise_one_sided(const format::Dithered& coder, const format::Grid& grid) {
     return quantise_dithered<Mapping::one_sided, Pace::unrolled>(coder, grid, format::no_centre);

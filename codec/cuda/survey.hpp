@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codec/cuda/row.hpp"
+#include "codec/format/block_scales.hpp"
 #include "codec/format/bounded.hpp"
 
 namespace comet::cuda {
@@ -50,6 +51,29 @@ LIBCOMET_DEVICE TileSurvey survey(Block& block, Values<T>& values, float huge, F
   return {{float_sum_of(all.at[0]), from_bits(max_of(all.at[1])), max_of(all.at[2]) != 0,
            max_of(all.at[3]) > format::sign_bit},
           row_sum + shuffle_xor(row_sum, 1)};
+}
+
+/// Of the block that this thread's row belongs to.
+template <DType type>
+LIBCOMET_DEVICE format::BlockMagnitudes sum_runs(Values<Bits<type>>& values) {
+  const float huge = format::precision_of(type).huge;
+  const auto sum_four = [&](Word column) {
+    const auto four = values.four(column);
+    const auto size = [&](Word i) {
+      const float x = fabsf(widen<type>(four.at[i]));
+      return x < huge ? x : 0;
+    };
+    return (size(0) + size(1)) + (size(2) + size(3));
+  };
+  const auto merged = [](const format::BlockMagnitudes& a, const format::BlockMagnitudes& b) {
+    return format::BlockMagnitudes{a.sum + b.sum, format::least_non_zero(a.least_run, b.least_run)};
+  };
+  const auto run = [&](Word index) {
+    const float sum = sum_four(index * format::run_size) + sum_four(index * format::run_size + 4);
+    return format::BlockMagnitudes{sum, sum};
+  };
+  const format::BlockMagnitudes row = merged(merged(run(0), run(1)), merged(run(2), run(3)));
+  return merged(row, {shuffle_xor(row.sum, 1), shuffle_xor(row.least_run, 1)});
 }
 
 }  // namespace comet::cuda

@@ -114,13 +114,22 @@ LIBCOMET_INLINE float outlier_of(const Extent& whole) {
   return whole.high >= -whole.low ? whole.high : whole.low;
 }
 
-/// `ordinary`, or the header that keeps `outlier` exactly if that gives the `rest` finer steps.
+/// How much coarser a block's steps may become for the sake of an outlier in the other block of its group.
+inline constexpr float most_coarsening = 4;
+
+/// `ordinary`, or the header that keeps `outlier` exactly if that gives the `rest` finer steps. The blocks
+/// then share a range, which must not cost a small token its precision beside a huge one.
 LIBCOMET_INLINE GroupHeader with_outlier(const GroupCoder& coder, const GroupHeader& ordinary, float outlier,
                                          const Extent& rest) {
   const std::uint32_t word = range_word(coder, rest, 1);
   const float unit = unit_of(word);
-  const bool finer = unit > 0 && 2 * unit < unit_of(ordinary.first) + unit_of(ordinary.second);
-  return finer || rest.low > rest.high ? GroupHeader{word | special_flag, to_bits(outlier)} : ordinary;
+  const float finest = lesser(unit_of(ordinary.first), unit_of(ordinary.second));
+  const bool finer = (unit > 0) & (2 * unit < unit_of(ordinary.first) + unit_of(ordinary.second));
+  // A block of zeros has the least unit, and is exact in any range.
+  const bool fair =
+      (unit <= most_coarsening * finest) | (finest == least_unit) | (magnitude(outlier) >= coder.huge);
+  return (finer && fair) || rest.low > rest.high ? GroupHeader{word | special_flag, to_bits(outlier)}
+                                                 : ordinary;
 }
 
 /// One bit each for NaN, +inf and -inf; 0 for a finite value.

@@ -33,40 +33,70 @@ DitheredQuantiser::DitheredQuantiser(const Tile& tile) : tile_(tile) {
 bool DitheredQuantiser::plan(const float* values) {
   BlockFloats block_sums;
   // A tile that keeps its signs is never centred.
-  Survey survey = tile_.kernels.survey(values, plan_.coder.precision.huge,
-                                       plan_.coder.keep_positive ? nullptr : &block_sums, tile_.fetch(0));
+  const Survey survey = tile_.kernels.survey(
+      values, plan_.coder.precision.huge, plan_.coder.keep_positive ? nullptr : &block_sums, tile_.fetch(0));
   plan_.upcoming = tile_.fetch(1);
   plan_.coder.mapping = format::choose_mapping(tile_.spec, survey);
   plan_.coder.zeros = survey.has_zero ? 1 : 0;
   if (by_channel()) {
-    reach_ = survey.largest;
-    make_grids();
-    if (centred()) {
-      // Centres are in steps, and a block may span channels with different ones.
-      Floats scaled;
-      for (std::size_t i = 0; i < tile_size; ++i) scaled[i] = values[i] * grids_.inverses[i];
-      survey = tile_.kernels.survey(scaled.data(), format::max_steps, &block_sums, {});
-      granule_ = tile_.kernels.choose_centres(survey, block_sums, 1, centre_codes_);
-    }
-  } else {
-    plan_.grid = format::tile_grid(tile_.spec, survey, tile_.count);
-    if (!format::in_range(survey, tile_.count, plan_.grid.limit)) return false;
-    plan_.surely_within_bound = surely_within_bound(tile_.spec, survey, plan_.grid);
-    if (centred())
-      granule_ = tile_.kernels.choose_centres(survey, block_sums, plan_.grid.inverse, centre_codes_);
+    plan_by_channel(values, survey);
+  } else if (by_block()) {
+    plan_by_block(values, survey, block_sums);
+  } else if (!plan_by_tile(survey, block_sums)) {
+    return false;
   }
   place_centres();
   return true;
 }
 
+bool DitheredQuantiser::plan_by_tile(const Survey& survey, const BlockFloats& block_sums) {
+  const format::Grid grid = format::tile_grid(tile_.spec, survey, tile_.count);
+  if (!format::in_range(survey, tile_.count, grid.limit)) return false;
+  scale_ = grid.step;
+  tile_.kernels.share_grid(plan_.coder, grid, plan_.grids);
+  plan_.surely_within_bound = surely_within_bound(tile_.spec, survey, grid);
+  if (centred()) granule_ = tile_.kernels.choose_centres(survey, block_sums, grid.inverse, centre_codes_);
+  return true;
+}
+
+void DitheredQuantiser::plan_by_block(const float* values, const Survey& survey,
+                                      const BlockFloats& block_sums) {
+  TileMagnitudes magnitudes;
+  tile_.kernels.sum_runs(values, plan_.coder.precision.huge, magnitudes);
+  tile_.kernels.choose_scales(magnitudes, block_scales_);
+  scale_ = block_scales_.typical;
+  make_grids();
+  const format::Grid finest = format::block_grid(
+      tile_.spec.bound, scale_, std::ranges::min(block_scales_.exponents), plan_.coder.precision);
+  plan_.surely_within_bound = surely_within_bound(tile_.spec, survey, finest);
+  if (centred())
+    centre_codes_[0] = tile_.kernels.share_centre(tile_.spec.bound, block_sums, plan_.grids.inverses);
+}
+
+void DitheredQuantiser::plan_by_channel(const float* values, const Survey& survey) {
+  scale_ = survey.largest;
+  make_grids();
+  if (!centred()) return;
+  // Centres are in steps, and a block may span channels with different ones.
+  Floats scaled;
+  for (std::size_t i = 0; i < tile_size; ++i) scaled[i] = values[i] * grids_.inverses[i];
+  BlockFloats block_sums;
+  const Survey in_steps = tile_.kernels.survey(scaled.data(), format::max_steps, &block_sums, {});
+  granule_ = tile_.kernels.choose_centres(in_steps, block_sums, 1, centre_codes_);
+}
+
 void DitheredQuantiser::make_grids() {
+  if (by_block())
+    return tile_.kernels.make_block_grids(plan_.coder, tile_.spec.bound, block_scales_, plan_.grids);
   spread_bounds(tile_, 0, grids_.bounds);
-  tile_.kernels.make_grids(plan_.coder.precision, reach_, grids_);
+  tile_.kernels.make_grids(plan_.coder.precision, scale_, grids_);
 }
 
 void DitheredQuantiser::place_centres() {
   if (!centred()) return plan_.centres.fill(format::no_centre);
-  tile_.kernels.place_centres(centre_codes_, granule_, plan_.centres);
+  if (!by_block()) return tile_.kernels.place_centres(centre_codes_, granule_, plan_.centres);
+  plan_.centres.fill(
+      format::lifted_centre(centre_codes_[0], format::shared_centre_granule(tile_.spec.bound)));
 }
 
 bool DitheredQuantiser::quantise(const float* values, Symbols& symbols) const {
@@ -78,8 +108,10 @@ bool DitheredQuantiser::quantise(const float* values, Symbols& symbols) const {
 void DitheredQuantiser::write(BitWriter& out) const {
   out.put(static_cast<std::uint32_t>(plan_.coder.mapping), format::mapping_bits);
   out.put(plan_.coder.zeros, 1);
-  out.put(to_bits(by_channel() ? reach_ : plan_.grid.step), 32);
+  out.put(to_bits(scale_), 32);
+  if (by_block()) tile_.kernels.write_field(block_scales_.exponents, format::scale_exponent_bits, out);
   if (!centred()) return;
+  if (by_block()) return out.put(centre_codes_[0], format::centre_bits);
   out.put(to_bits(granule_) >> (32 - format::granule_bits), format::granule_bits);
   tile_.kernels.write_field(centre_codes_, format::centre_bits, out);
 }
@@ -88,15 +120,20 @@ bool DitheredQuantiser::read(BitReader& in) {
   plan_.upcoming = tile_.fetch(0);
   plan_.coder.mapping = static_cast<format::Mapping>(in.get(format::mapping_bits));
   plan_.coder.zeros = in.get(1);
-  const float scale = from_bits(in.get(32));
-  if (plan_.coder.mapping > format::Mapping::mirrored || !format::is_scale(scale)) return false;
-  if (by_channel()) {
-    reach_ = scale;
+  scale_ = from_bits(in.get(32));
+  if (plan_.coder.mapping > format::Mapping::mirrored || !format::is_scale(scale_)) return false;
+  if (by_block()) {
+    block_scales_.typical = scale_;
+    tile_.kernels.read_field(in, format::scale_exponent_bits, block_scales_.exponents);
+  }
+  if (by_block() || by_channel()) {
     make_grids();
   } else {
-    plan_.grid.step = scale;
+    tile_.kernels.share_grid(plan_.coder, {.step = scale_}, plan_.grids);
   }
-  if (centred()) {
+  if (centred() && by_block()) {
+    centre_codes_[0] = in.get(format::centre_bits);
+  } else if (centred()) {
     granule_ = from_bits(in.get(format::granule_bits) << (32 - format::granule_bits));
     if (!format::is_scale(granule_)) return false;
     tile_.kernels.read_field(in, format::centre_bits, centre_codes_);

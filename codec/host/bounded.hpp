@@ -18,15 +18,21 @@ class DitheredQuantiser {
 
  private:
   [[nodiscard]] bool by_channel() const { return !tile_.spec.channels.bounds.empty(); }
+  [[nodiscard]] bool by_block() const { return tile_.spec.bound_kind == BoundKind::by_block; }
   [[nodiscard]] bool centred() const { return plan_.coder.mapping == format::Mapping::centred; }
+  bool plan_by_tile(const Survey& survey, const BlockFloats& block_sums);
+  void plan_by_block(const float* values, const Survey& survey, const BlockFloats& block_sums);
+  void plan_by_channel(const float* values, const Survey& survey);
   void make_grids();
   void place_centres();
 
   const Tile& tile_;
   DitheredTile plan_;
-  float reach_ = 0;  ///< With bounds by channel: the tile's largest magnitude, from which the grids follow.
+  /// What the grids follow from: the step; by block, the typical scale; by channel, the largest magnitude.
+  float scale_ = 0;
+  BlockScales block_scales_;
   float granule_ = 0;
-  BlockNumbers centre_codes_;
+  BlockNumbers centre_codes_;  ///< By block, the first serves all.
   ValueGrids grids_;
 };
 

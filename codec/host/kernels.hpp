@@ -9,6 +9,7 @@
 #include <span>
 
 #include "codec/codec.hpp"
+#include "codec/format/block_scales.hpp"
 #include "codec/format/bounded.hpp"
 #include "codec/format/fixed_width.hpp"
 #include "codec/format/pointwise.hpp"
@@ -54,10 +55,37 @@ struct Survey : format::Survey {
   bool nothing_huge = false;
 };
 
+/// A `format::BlockMagnitudes` for each block.
+struct TileMagnitudes {
+  BlockFloats sums, least_runs;
+};
+
+/// A `format::Grid` for each block, and its `format::floor_of`.
+struct BlockGrids {
+  BlockFloats steps, inverses, bounds, limits, floors;
+
+  [[nodiscard]] LIBCOMET_INLINE format::Grid at(std::size_t block) const {
+    return {steps[block], inverses[block], bounds[block], limits[block]};
+  }
+  LIBCOMET_INLINE void set(std::size_t block, const format::Dithered& coder, const format::Grid& grid) {
+    steps[block] = grid.step;
+    inverses[block] = grid.inverse;
+    bounds[block] = grid.bound;
+    limits[block] = grid.limit;
+    floors[block] = format::floor_of(coder, grid.step);
+  }
+};
+
+/// The scales of `BoundKind::by_block`, as they are stored.
+struct BlockScales {
+  float typical;
+  BlockNumbers exponents;
+};
+
 /// Everything that the dithered quantiser needs for a tile.
 struct DitheredTile {
   format::Dithered coder;
-  format::Grid grid;
+  BlockGrids grids;
   std::uint64_t key;
   BlockFloats centres;
   std::uint32_t rows = tile_rows;    ///< That hold values. The kernels may leave the rest unwritten.
@@ -65,7 +93,7 @@ struct DitheredTile {
   Upcoming upcoming;                 ///< A line for each row to quantise, and two to dequantise.
 };
 
-/// With bounds by channel, `DitheredTile::grid` gives way to a grid for each value.
+/// With bounds by channel, `DitheredTile::grids` give way to a grid for each value.
 struct ValueGrids {
   Floats steps, inverses, bounds, limits;
 };
@@ -112,6 +140,13 @@ struct Kernels {
   float (*choose_centres)(const format::Survey& survey, const BlockFloats& block_sums, float inverse,
                           BlockNumbers& codes);
   void (*place_centres)(const BlockNumbers& codes, float granule, BlockFloats& centres);
+  void (*share_grid)(const format::Dithered& coder, const format::Grid& grid, BlockGrids& grids);
+  void (*sum_runs)(const float* values, float huge, TileMagnitudes& magnitudes);
+  void (*choose_scales)(const TileMagnitudes& magnitudes, BlockScales& scales);
+  void (*make_block_grids)(const format::Dithered& coder, float bound, const BlockScales& scales,
+                           BlockGrids& grids);
+  /// The code of the one centre of a tile with bounds by block.
+  std::uint32_t (*share_centre)(float bound, const BlockFloats& block_sums, const BlockFloats& inverses);
   /// False only if no symbol is `format::patch_symbol`.
   bool (*quantise)(const DitheredTile& tile, const float* values, Symbols& symbols);
   void (*dequantise)(const DitheredTile& tile, const Symbols& symbols, float* values);
@@ -201,6 +236,24 @@ LIBCOMET_INLINE float sum_neighbours(const std::array<float, count>& values) {
     std::array<float, count / 2> sums;
     for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = values[2 * i] + values[2 * i + 1];
     return sum_neighbours(sums);
+  }
+}
+
+/// Works out each block's magnitudes from the sums of its runs. `count` of them are left for each block.
+template <std::size_t count>
+LIBCOMET_INLINE void merge_runs(const std::array<float, count * format::tile_blocks>& sums,
+                                const std::array<float, count * format::tile_blocks>& least,
+                                TileMagnitudes& magnitudes) {
+  if constexpr (count == 1) {
+    magnitudes = {sums, least};
+  } else {
+    std::array<float, count / 2 * format::tile_blocks> merged_sums;
+    std::array<float, count / 2 * format::tile_blocks> merged_least;
+    for (std::size_t i = 0; i < merged_sums.size(); ++i) {
+      merged_sums[i] = sums[2 * i] + sums[2 * i + 1];
+      merged_least[i] = format::least_non_zero(least[2 * i], least[2 * i + 1]);
+    }
+    merge_runs<count / 2>(merged_sums, merged_least, magnitudes);
   }
 }
 

@@ -65,6 +65,40 @@ inline void place_centres(const BlockNumbers& codes, float granule, BlockFloats&
   for (std::size_t i = 0; i < codes.size(); ++i) centres[i] = format::lifted_centre(codes[i], granule);
 }
 
+inline void share_grid(const format::Dithered& tile_coder, const format::Grid& tile_grid, BlockGrids& grids) {
+  const format::Dithered coder = tile_coder;
+  const format::Grid grid = tile_grid;
+  for (std::size_t block = 0; block < format::tile_blocks; ++block) grids.set(block, coder, grid);
+}
+
+inline void choose_scales(const TileMagnitudes& magnitudes, BlockScales& __restrict scales) {
+  std::uint32_t logarithms = 0;
+  std::uint32_t count = 0;
+  for (const float sum : magnitudes.sums) {
+    logarithms += format::block_logarithm(sum);
+    count += format::is_zero(sum) ? 0 : 1;
+  }
+  const float typical = format::typical_scale(logarithms, count);
+  scales.typical = typical;
+  for (std::size_t block = 0; block < format::tile_blocks; ++block)
+    scales.exponents[block] = format::scale_exponent(typical, magnitudes.least_runs[block]);
+}
+
+inline void make_block_grids(const format::Dithered& tile_coder, float bound, const BlockScales& scales,
+                             BlockGrids& __restrict grids) {
+  const format::Dithered coder = tile_coder;
+  const float typical = scales.typical;
+  for (std::size_t block = 0; block < format::tile_blocks; ++block)
+    grids.set(block, coder, format::block_grid(bound, typical, scales.exponents[block], coder.precision));
+}
+
+inline std::uint32_t share_centre(float bound, const BlockFloats& block_sums, const BlockFloats& inverses) {
+  BlockFloats shares;
+  for (std::size_t block = 0; block < shares.size(); ++block)
+    shares[block] = format::centre_share(bound, block_sums[block], inverses[block]);
+  return format::shared_centre_code(bound, sum_neighbours(shares));
+}
+
 inline void make_grids(const format::Precision& type, float reach, ValueGrids& grids) {
   const format::Precision precision = type;
   for (std::size_t i = 0; i < tile_size; ++i) {
@@ -236,6 +270,10 @@ inline void set_loops(Kernels& kernels) {
   kernels.narrow = narrow_loop;
   kernels.choose_centres = choose_centres;
   kernels.place_centres = place_centres;
+  kernels.share_grid = share_grid;
+  kernels.choose_scales = choose_scales;
+  kernels.make_block_grids = make_block_grids;
+  kernels.share_centre = share_centre;
   kernels.make_grids = make_grids;
   kernels.quantise_channels = quantise_channels;
   kernels.dequantise_channels = dequantise_channels;

@@ -163,11 +163,23 @@ Survey survey(const float* values, float huge, BlockFloats* block_sums, Upcoming
   return result;
 }
 
+void sum_runs(const float* values, float huge, TileMagnitudes& magnitudes) {
+  std::array<float, tile_size / format::run_size> sums;
+  for (std::size_t run = 0; run < sums.size(); ++run) {
+    std::array<float, format::run_size> sizes;
+    for (std::size_t i = 0; i < sizes.size(); ++i)
+      sizes[i] = format::magnitude(format::unless_huge(values[run * sizes.size() + i], huge));
+    sums[run] = sum_neighbours(sizes);
+  }
+  merge_runs<format::block_runs>(sums, sums, magnitudes);
+}
+
 bool quantise(const DitheredTile& tile, const float* values, Symbols& symbols) {
   with_mapping(tile.coder.mapping, [&](auto mapping) {
     for_each_dithered(tile.key, [&](std::size_t i, std::uint32_t random) {
+      const std::size_t block = i / format::block_size;
       symbols[i] = static_cast<std::uint16_t>(format::quantise<mapping()>(
-          tile.coder, tile.grid, tile.centres[i / format::block_size], random, values[i]));
+          tile.coder, tile.grids.at(block), tile.centres[block], random, values[i]));
     });
   });
   return true;
@@ -176,8 +188,9 @@ bool quantise(const DitheredTile& tile, const float* values, Symbols& symbols) {
 void dequantise(const DitheredTile& tile, const Symbols& symbols, float* values) {
   with_mapping(tile.coder.mapping, [&](auto mapping) {
     for_each_dithered(tile.key, [&](std::size_t i, std::uint32_t random) {
-      values[i] = format::dequantise<mapping()>(tile.coder, tile.grid.step,
-                                                tile.centres[i / format::block_size], random, symbols[i]);
+      const std::size_t block = i / format::block_size;
+      values[i] = format::dequantise<mapping()>(tile.coder, tile.grids.steps[block], tile.centres[block],
+                                                random, symbols[i]);
     });
   });
 }
@@ -204,6 +217,7 @@ Kernels make_kernels() {
   kernels.accumulate = accumulate;
   kernels.inside = inside;
   kernels.survey = survey;
+  kernels.sum_runs = sum_runs;
   kernels.quantise = quantise;
   kernels.dequantise = dequantise;
   kernels.measure = measure;

@@ -62,6 +62,7 @@ Kernels make_kernels() {
   set_float_kernels(kernels);
   set_dithered_kernels(kernels);
   kernels.survey = survey;
+  kernels.sum_runs = sum_runs;
   set_avx2_kernels(kernels);
   return kernels;
 }

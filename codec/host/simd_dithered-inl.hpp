@@ -7,7 +7,21 @@ struct Dither {
   FloatVector offset;
 };
 
-/// Calls `function(index, first, second)` with the dither of each two vectors, and fetches `lines` a row.
+/// A block's grid in every lane. What a kernel does not use of it is never loaded.
+struct GridVectors {
+  FloatVector step, inverse, floor;
+  // Magnitudes are compared as integers, where NaN is the largest.
+  IntVector worst_error, worst_size;
+};
+
+HWY_INLINE GridVectors grid_vectors(const BlockGrids& grids, std::size_t block) {
+  return {hn::Set(df, grids.steps[block]), hn::Set(df, grids.inverses[block]),
+          hn::Set(df, grids.floors[block]), hn::Sub(as_ints(hn::Set(df, grids.bounds[block])), splat(1)),
+          hn::Sub(as_ints(hn::Set(df, grids.limits[block])), splat(1))};
+}
+
+/// Calls `function(index, grid, first, second)` with the dither of each two vectors, and fetches `lines` a
+/// row.
 template <std::size_t lines, class Function>
 HWY_INLINE void for_each_dithered_pair(const DitheredTile& tile, Function function) {
   HWY_ALIGN std::array<std::uint32_t, tile_rows> multipliers;
@@ -22,7 +36,9 @@ HWY_INLINE void for_each_dithered_pair(const DitheredTile& tile, Function functi
     for (std::size_t line = 0; line < lines; ++line) upcoming.fetch_line();
     const auto multiplier = hn::Set(du, multipliers[row]);
     const auto addend = hn::Set(du, addends[row]);
-    const auto centre = hn::Set(df, tile.centres[row * row_size / format::block_size]);
+    const std::size_t block = row / (format::block_size / row_size);
+    const auto centre = hn::Set(df, tile.centres[block]);
+    const GridVectors grid = grid_vectors(tile.grids, block);
     const auto dither = [&](std::size_t column) HWY_ATTR {
       const auto random = hn::Add(hn::Mul(multiplier, hn::LoadU(du, &column_constants[column])), addend);
       const auto fraction = hn::Or(hn::BitCast(df, hn::ShiftRight<9>(random)), hn::Set(df, 1));
@@ -30,7 +46,7 @@ HWY_INLINE void for_each_dithered_pair(const DitheredTile& tile, Function functi
     };
 #pragma GCC unroll 2
     for (std::size_t column = 0; column < row_size; column += 2 * lanes) {
-      function(row * row_size + column, dither(column), dither(column + lanes));
+      function(row * row_size + column, grid, dither(column), dither(column + lanes));
     }
   }
 }
@@ -58,24 +74,18 @@ enum class Check : std::uint8_t { none, as_float32, after_rounding };
 template <format::Mapping mapping, Check check>
 HWY_NOINLINE bool quantise_as(const DitheredTile& tile, const float* values, Symbols& symbols) {
   using enum format::Mapping;
-  const auto step = hn::Set(df, tile.grid.step);
-  const auto inverse = hn::Set(df, tile.grid.inverse);
-  const auto floor = hn::Set(df, format::floor_of(tile.coder, tile.grid.step));
   const auto least_normal = hn::Set(df, tile.coder.precision.least_normal);
   const auto rounding_scale = hn::Set(df, tile.coder.precision.rounding_scale);
-  // Magnitudes are compared as integers, where NaN is the largest.
-  const auto worst_error = splat(format::to_bits(tile.grid.bound) - 1);
-  const auto worst_size = splat(format::to_bits(tile.grid.limit) - 1);
 
   struct Rounded {
     IntVector x, point, size, error;
   };
-  const auto round = [=](std::size_t i, const Dither& dither) HWY_ATTR {
+  const auto round = [=](std::size_t i, const GridVectors& grid, const Dither& dither) HWY_ATTR {
     const auto x = hn::LoadU(df, values + i);
     const auto value = mapping == mirrored ? hn::Abs(x) : x;
-    const Nearest point = nearest(hn::Sub(hn::Mul(value, inverse), dither.offset));
-    auto decoded = hn::Mul(hn::Add(point.value, dither.offset), step);
-    if constexpr (mapping != centred) decoded = hn::Max(decoded, floor);
+    const Nearest point = nearest(hn::Sub(hn::Mul(value, grid.inverse), dither.offset));
+    auto decoded = hn::Mul(hn::Add(point.value, dither.offset), grid.step);
+    if constexpr (mapping != centred) decoded = hn::Max(decoded, grid.floor);
     if constexpr (check == Check::after_rounding) {
       const auto binade = as_floats(hn::And(as_ints(decoded), splat(format::exponent_bits)));
       const auto shifter = hn::Mul(hn::Max(binade, least_normal), rounding_scale);
@@ -83,21 +93,22 @@ HWY_NOINLINE bool quantise_as(const DitheredTile& tile, const float* values, Sym
     }
     return Rounded{as_ints(x), point.bits, magnitude_bits(x), magnitude_bits(hn::Sub(decoded, value))};
   };
-  const auto fails = [=](IntVector error, IntVector size)
-                         HWY_ATTR { return hn::Or(hn::Gt(error, worst_error), hn::Gt(size, worst_size)); };
 
   auto* out = reinterpret_cast<std::int16_t*>(symbols.data());
   bool patched = false;
-  const auto quantise_pair = [=, &patched](auto zeros, std::size_t i, const Dither& first,
-                                           const Dither& second) HWY_ATTR {
-    const Rounded a = round(i, first);
-    const Rounded b = round(i + lanes, second);
+  const auto quantise_pair = [=, &patched](auto zeros, std::size_t i, const GridVectors& grid,
+                                           const Dither& first, const Dither& second) HWY_ATTR {
+    const Rounded a = round(i, grid, first);
+    const Rounded b = round(i + lanes, grid, second);
     auto symbol = rank_points<mapping>(pack_small(a.point, b.point), first, second);
     if constexpr (mapping == mirrored) {
       symbol = hn::Sub(hn::Add(symbol, symbol), hn::ShiftRight<15>(pack_signs(a.x, b.x)));
     }
     if constexpr (zeros()) symbol = hn::Add(symbol, hn::Set(ds, 1));
     if constexpr (check != Check::none) {
+      const auto fails = [&](IntVector error, IntVector size) HWY_ATTR {
+        return hn::Or(hn::Gt(error, grid.worst_error), hn::Gt(size, grid.worst_size));
+      };
       if (!hn::AllFalse(di, fails(hn::Max(a.error, b.error), hn::Max(a.size, b.size)))) [[unlikely]] {
         patched = true;
         symbol = hn::Or(symbol, pack_small(hn::VecFromMask(di, fails(a.error, a.size)),
@@ -113,8 +124,9 @@ HWY_NOINLINE bool quantise_as(const DitheredTile& tile, const float* values, Sym
     hn::Store(in_order(symbol), ds, out + i);
   };
   const auto run = [&](auto zeros) HWY_ATTR {
-    for_each_dithered_pair<1>(tile, [=](std::size_t i, const Dither& first, const Dither& second)
-                                        HWY_ATTR { quantise_pair(zeros, i, first, second); });
+    for_each_dithered_pair<1>(
+        tile, [=](std::size_t i, const GridVectors& grid, const Dither& first, const Dither& second)
+                  HWY_ATTR { quantise_pair(zeros, i, grid, first, second); });
   };
   tile.coder.zeros != 0 ? run(std::true_type{}) : run(std::false_type{});
   return patched;
@@ -143,11 +155,9 @@ HWY_INLINE IntVector swap_first_cells(IntVector point, FloatVector fraction) {
 template <format::Mapping mapping, bool has_zeros>
 HWY_NOINLINE void dequantise_as(const DitheredTile& tile, const Symbols& symbols, float* values) {
   using enum format::Mapping;
-  const auto step = hn::Set(df, tile.grid.step);
-  const auto floor = hn::Set(df, format::floor_of(tile.coder, tile.grid.step));
   const auto zeros = splat(has_zeros ? 1 : 0);
   const std::uint16_t* in = symbols.data();
-  const auto restore = [=](std::size_t i, const Dither& dither) HWY_ATTR {
+  const auto restore = [=](std::size_t i, const GridVectors& grid, const Dither& dither) HWY_ATTR {
     const auto symbol = hn::PromoteTo(di, hn::Load(d16, in + i));
     const auto rank = hn::Sub(symbol, zeros);
     const auto odd = hn::ShiftLeft<31>(rank);
@@ -161,16 +171,17 @@ HWY_NOINLINE void dequantise_as(const DitheredTile& tile, const Symbols& symbols
       const auto size = mapping == mirrored ? hn::ShiftRight<1>(rank) : rank;
       point = hn::ConvertTo(df, swap_first_cells(size, dither.fraction));
     }
-    auto decoded = hn::Mul(hn::Add(point, dither.offset), step);
-    if constexpr (mapping != centred) decoded = hn::Max(decoded, floor);
+    auto decoded = hn::Mul(hn::Add(point, dither.offset), grid.step);
+    if constexpr (mapping != centred) decoded = hn::Max(decoded, grid.floor);
     if constexpr (mapping == mirrored) decoded = hn::Or(decoded, as_floats(odd));
     if constexpr (has_zeros) decoded = zero_unless(symbol, decoded);
     hn::StoreU(decoded, df, values + i);
   };
-  for_each_dithered_pair<2>(tile, [=](std::size_t i, const Dither& first, const Dither& second) HWY_ATTR {
-    restore(i, first);
-    restore(i + lanes, second);
-  });
+  for_each_dithered_pair<2>(
+      tile, [=](std::size_t i, const GridVectors& grid, const Dither& first, const Dither& second) HWY_ATTR {
+        restore(i, grid, first);
+        restore(i + lanes, grid, second);
+      });
 }
 
 inline void dequantise(const DitheredTile& tile, const Symbols& symbols, float* values) {

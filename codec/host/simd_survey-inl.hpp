@@ -134,3 +134,24 @@ inline Survey survey(const float* values, float huge, BlockFloats* block_sums, U
   if (!found.nothing_huge) found = attempt(std::integral_constant<Guess, modest>{});
   return found.nothing_huge ? found : survey_as<anything, true>(values, huge, block_sums, upcoming);
 }
+
+/// The tree of sums over the magnitudes of `vectors` vectors.
+template <std::size_t vectors>
+HWY_INLINE FloatVector sum_magnitudes(const float* values, IntVector huge) {
+  if constexpr (vectors == 1) {
+    const auto size = magnitude_bits(hn::LoadU(df, values));
+    return as_floats(hn::IfThenElseZero(hn::Lt(size, huge), size));
+  } else {
+    return add_neighbours<vectors>(sum_magnitudes<vectors / 2>(values, huge),
+                                   sum_magnitudes<vectors / 2>(values + vectors / 2 * lanes, huge));
+  }
+}
+
+inline void sum_runs(const float* values, float huge, TileMagnitudes& magnitudes) {
+  HWY_ALIGN std::array<float, tile_size / format::run_size> sums;
+  for (std::size_t run = 0; run < sums.size(); run += lanes) {
+    hn::Store(sum_magnitudes<format::run_size>(values + run * format::run_size, splat(format::to_bits(huge))),
+              df, &sums[run]);
+  }
+  merge_runs<format::block_runs>(sums, sums, magnitudes);
+}

@@ -80,6 +80,7 @@ void test_floats(const Queue& queue, DType type) {
                                    {.encoding = mask},
                                    {.encoding = bounded, .bound = 0.1F},
                                    {.encoding = bounded, .keep_positive = true, .bound = 0.3F},
+                                   {.encoding = bounded, .bound_kind = BoundKind::by_block, .bound = 0.2F},
                                    {.encoding = bounded, .channels = {bounds, 196}},
                                    {.encoding = bounded, .bound = 0.05F, .lorenzo = true, .row_length = 28},
                                    {.encoding = pointwise, .bound = 0.03F},

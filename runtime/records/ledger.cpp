@@ -149,7 +149,7 @@ void Ledger::describe(const Record& record, const Policy& policy) {
   event.encoding = name_of(spec);
   if (spec.width != 0) event.figures["width"] = spec.width;
   if (spec.bound > 0) {
-    (spec.bound_kind == BoundKind::relative ? event.relative_bound : event.absolute_bound) = spec.bound;
+    (spec.bound_kind == BoundKind::absolute ? event.absolute_bound : event.relative_bound) = spec.bound;
   }
 }
 

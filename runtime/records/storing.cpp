@@ -119,7 +119,8 @@ void Runtime::choose_encoding(Record& record, const Buffer& buffer, const Device
   const DType type =
       record.mixed_types || buffer.size % size_of(record.type) != 0 ? DType::bits8 : record.type;
   const Traits traits{.is_queued = device != nullptr && device->is_queued(),
-                      .is_boolean = !record.mixed_types && record.type_name == "bool"};
+                      .is_boolean = !record.mixed_types && record.type_name == "bool",
+                      .shape = record.shape};
   record.choice =
       policy_.choose(type, buffer.size / size_of(type), labels_of(record), seed_ + record.id, traits);
 }

@@ -3,6 +3,7 @@ target_link_libraries(comet_codec_samples PUBLIC comet_codec)
 
 comet_test(codec_test
   SOURCES
+    block_scales_test.cpp
     bounded_test.cpp
     exact_test.cpp
     fixed_rate_test.cpp

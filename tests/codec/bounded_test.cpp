@@ -34,6 +34,14 @@ double rms(std::span<const float> values, DType type) {
   return std::sqrt(squares / static_cast<double>(values.size()));
 }
 
+/// Of a run of eight values, with the same ones left out.
+double mean_magnitude(std::span<const float> values, DType type) {
+  double sum = 0;
+  for (const double x : values)
+    sum += std::fabs(x) < (type == DType::float16 ? 0x1p15 : 0x1p29) ? std::fabs(x) : 0;
+  return sum / 8;
+}
+
 std::vector<double> errors(const Spec& spec, const std::vector<float>& values, std::uint64_t first = 0) {
   const std::vector<float> restored = round_trip(spec, values, first);
   std::vector<double> result(values.size());
@@ -77,6 +85,9 @@ void expect_within_bounds(const Sample& sample) {
     const double x = before[i];
     if (spec.encoding == Encoding::pointwise) {
       scale = std::fabs(x);
+    } else if (spec.bound_kind == BoundKind::by_block && i % 8 == 0) {
+      scale = 5 * mean_magnitude(std::span(before).subspan(i, std::min<std::size_t>(8, before.size() - i)),
+                                 spec.type);
     } else if (spec.bound_kind == BoundKind::relative && i % tile_values == 0) {
       scale = rms(std::span(before).subspan(i, std::min(tile_values, before.size() - i)), spec.type);
     }

@@ -51,6 +51,7 @@ std::vector<std::pair<std::string, Bytes>> float_tensors(DType type, Random& ran
   add("dropped", [](std::size_t i, float x) { return i * i % 11 == 3 ? 0 : x; });
   add("clustered", [](std::size_t i, float x) { return i / 37 % 3 == 0 ? 0 : std::fabs(x); });
   add("spikes", [](std::size_t i, float x) { return i % 701 == 5 ? 300 * x : x; });
+  add("tokens", [](std::size_t i, float x) { return std::ldexp(x, static_cast<int>(i / 72 * 7 % 19) - 9); });
   add("offset", [](std::size_t, float x) { return 200 + x; });
   add("probabilities", [](std::size_t, float x) { return std::exp(4 * x - 12); });
   add("masked", [lowest](std::size_t i, float x) { return i % 64 > i / 64 % 64 ? lowest : x; });
@@ -73,6 +74,9 @@ std::vector<std::pair<std::string, Spec>> float_specs() {
       {"coarse", {.encoding = bounded, .bound = 1}},
       {"fine", {.encoding = bounded, .bound = 0.005F}},
       {"positive", {.encoding = bounded, .keep_positive = true, .bound = 0.25F}},
+      {"by block", {.encoding = bounded, .bound_kind = BoundKind::by_block, .bound = 0.3F}},
+      {"positive by block",
+       {.encoding = bounded, .bound_kind = BoundKind::by_block, .keep_positive = true, .bound = 0.02F}},
       {"absolute", {.encoding = bounded, .bound_kind = absolute, .bound = 0.125F}},
       {"too fine", {.encoding = bounded, .bound_kind = absolute, .bound = 1e-4F}},
       {"long channels", {.encoding = bounded, .channels = {bounds, 196}}},

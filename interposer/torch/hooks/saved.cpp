@@ -80,7 +80,8 @@ std::size_t Storage::count_with_memory() { return by_address.size(); }
 
 std::vector<const Saved*> Storage::all_views() {
   std::vector<const Saved*> views;
-  for (const auto& [id, storage] : by_id) views.insert(views.end(), storage->views_.begin(), storage->views_.end());
+  for (const auto& [id, storage] : by_id)
+    views.insert(views.end(), storage->views_.begin(), storage->views_.end());
   return views;
 }
 

@@ -33,8 +33,8 @@ PyObject* for_python(const Body& body) {
   return nullptr;
 }
 
-/// A Python class whose objects each hold a `T`. Only C++ makes them. They take no part in garbage collection,
-/// so a `T` must not refer back to whatever holds it.
+/// A Python class whose objects each hold a `T`. Only C++ makes them. They take no part in garbage
+/// collection, so a `T` must not refer back to whatever holds it.
 template <class T>
 class Class {
  public:
@@ -48,7 +48,9 @@ class Class {
   }
 
   /// Null for an object of another class.
-  static T* find(const Object& object) { return Py_TYPE(object.get()) == type ? value_in(object.get()) : nullptr; }
+  static T* find(const Object& object) {
+    return Py_TYPE(object.get()) == type ? value_in(object.get()) : nullptr;
+  }
   static T& get(const Object& object) {
     if (T* value = find(object)) return *value;
     throw Error(PyExc_TypeError, "libcomet: an argument of the wrong class");
@@ -75,7 +77,8 @@ class Class {
   }
 };
 
-/// How a function's parameter is taken from Python: `T&` is the value in a `Class<T>`, and all else is converted.
+/// How a function's parameter is taken from Python: `T&` is the value in a `Class<T>`, and all else is
+/// converted.
 template <class Parameter>
 decltype(auto) argument_as(const Object& object) {
   using Value = std::remove_cvref_t<Parameter>;
@@ -88,10 +91,12 @@ decltype(auto) argument_as(const Object& object) {
 
 template <class Result, class... Parameters>
 Result call_with_tuple(Result (*function)(Parameters...), const Object& arguments) {
-  if (arguments.size() != sizeof...(Parameters)) throw Error(PyExc_TypeError, "libcomet: wrong argument count");
+  if (arguments.size() != sizeof...(Parameters))
+    throw Error(PyExc_TypeError, "libcomet: wrong argument count");
   return [&]<std::size_t... index>(std::index_sequence<index...>) {
     return function(argument_as<Parameters>(arguments[index])...);
-  }(std::index_sequence_for<Parameters...>{});
+  }
+  (std::index_sequence_for<Parameters...>{});
 }
 
 template <class Result, class Parameter>
