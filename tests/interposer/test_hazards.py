@@ -101,10 +101,32 @@ def test_a_second_model_is_checked_against_the_same_loss():
     assert max(run(work, "auto").value) < 0.25
 
 
+def with_a_huge_channel(z):
+    return z + 1e4 * (torch.arange(WIDTH) == 0)
+
+
+def gelu_with_a_huge_channel(z):
+    return F.gelu(with_a_huge_channel(z))
+
+
+def norm_of_huge_tokens(z):
+    scaled = z * torch.where(torch.arange(len(z))[:, None] % 16 == 0, 1000.0, 1.0)
+    return F.rms_norm(scaled, (WIDTH,)) * torch.randn(WIDTH)
+
+
+@pytest.mark.parametrize("format", ["entropy", "fixed_rate"])
+@pytest.mark.parametrize("loss", [gelu_with_a_huge_channel, norm_of_huge_tokens])
+def test_outliers_among_tokens_are_harmless_from_the_first_step(loss, format):
+    outcome = run(errors_of, {"format": format}, lambda layer, x: loss(layer(x)), 1)
+    assert outcome.value[0] < 0.15
+    assert outcome.ratio > 3
+
+
 def test_a_hazard_that_only_a_sample_shows_is_mended_by_one():
-    errors = run(
-        errors_of, "auto", lambda layer, x: F.gelu(layer(x) + 1e4 * (torch.arange(WIDTH) == 0)), 4
-    ).value
+    def loss(layer, x):
+        return F.gelu(with_a_huge_channel(layer(x)).view(1, 1, -1, WIDTH))  # As a feature map, by tile.
+
+    errors = run(errors_of, "auto", loss, 4).value
     assert errors[0] > 0.25
     assert all(error < 0.15 for error in errors[1:])
 
