@@ -36,6 +36,9 @@ class NoiseFlow {
     return entry ? std::move(entry.mapped()) : Mix{};
   }
 
+  /// What has entered it so far.
+  const Mix& peek(NodeId node) { return mixes_[node]; }
+
  private:
   std::unordered_map<NodeId, Mix> mixes_;
 };

@@ -13,9 +13,17 @@ namespace comet {
 namespace {
 
 constexpr float no_limit = std::numeric_limits<float>::quiet_NaN();
+// A method's first guess at a bound can be several times too loose. This leaves a 64th of its noise, for 3
+// bits.
+constexpr float caution = 8;
 
 bool matches(const std::optional<std::string>& pattern, const std::string& name) {
   return !pattern || fnmatch(pattern->c_str(), name.c_str(), 0) == 0;
+}
+
+bool matches(const Rule& rule, const Place& place) {
+  return matches(rule.match.module, place.module) && matches(rule.match.op, place.op) &&
+         matches(rule.match.field, place.field);
 }
 
 bool is_bound(const Treatment& use) {
@@ -124,10 +132,7 @@ Policy::Policy(const Settings& settings)
 }
 
 PlaceId Policy::add(Place place) {
-  const auto rule = std::ranges::find_if(rules_, [&](const Rule& each) {
-    return matches(each.match.module, place.module) && matches(each.match.op, place.op) &&
-           matches(each.match.field, place.field);
-  });
+  const auto rule = std::ranges::find_if(rules_, [&](const Rule& each) { return matches(each, place); });
   std::optional<Treatment> use = default_treatment_;
   if (rule != rules_.end()) {
     // A reader with no label could be anything, so no bound reaches it.
@@ -138,6 +143,15 @@ PlaceId Policy::add(Place place) {
                                    find_operator(Vocabulary::fx, place.op).is(trait::bilinear);
   places_.push_back({std::move(place), use, multiplies_matrices});
   return static_cast<PlaceId>(places_.size() - 1);
+}
+
+std::vector<std::size_t> Policy::unmatched_rules() const {
+  std::vector<std::size_t> unmatched;
+  for (std::size_t index = 0; index < rules_.size(); ++index) {
+    const auto is_match = [&](const Entry& entry) { return matches(rules_[index], entry.place); };
+    if (std::ranges::none_of(places_, is_match)) unmatched.push_back(index);
+  }
+  return unmatched;
 }
 
 Policy::Demands Policy::gather(std::span<const Reader> readers) const {
@@ -233,6 +247,7 @@ Choice Policy::choose(DType type, std::uint64_t count, std::span<const Reader> r
                         !demands.ruled && holds_tokens(demands.tolerant, traits.shape)};
   Choice choice =
       packs_bits ? Choice{{Spec{.encoding = Encoding::mask}}} : for_demands(demands, type, request);
+  if (choice.probe && places_.at(demands.place.value_or(nowhere)).is_cautious) choice.spec.bound /= caution;
   const auto complete = [&](Spec& spec) {
     spec.type = type;
     spec.seed = seed;

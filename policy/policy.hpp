@@ -41,6 +41,10 @@ class Policy {
                               std::uint64_t seed, Traits traits = {}) const;
   /// For a tensor that will stay as it is whatever the method says: only `place` and `leave_alone` are set.
   [[nodiscard]] Choice choose_nothing(std::span<const Reader> readers) const;
+  /// A cautious place is one that samples cannot reach. It gets a far tighter bound than the method guesses.
+  void set_cautious(PlaceId id, bool is_cautious) { places_.at(id).is_cautious = is_cautious; }
+  /// The indices of the rules that match none of the places so far.
+  [[nodiscard]] std::vector<std::size_t> unmatched_rules() const;
   [[nodiscard]] Strategy& strategy() const { return *strategy_; }
 
  private:
@@ -48,6 +52,7 @@ class Policy {
     Place place;
     std::optional<Treatment> use;  ///< Of the first rule that matches.
     bool multiplies_matrices = false;
+    bool is_cautious = false;
   };
   struct Demands;
 

@@ -10,6 +10,9 @@ namespace {
 constexpr double due_share = 0.25;
 // A place that a sample did not reach may belong to the next backward pass. After this many, it does not.
 constexpr std::uint64_t most_misses = 2;
+// Looking whether a pass reads a place costs a walk over its graph. After this many in vain, it is done ever
+// more seldom: the script may keep a graph that it never runs.
+constexpr std::uint64_t most_absences = 32;
 // A hastened sample comes no sooner after the last than this share of the steps so far. A sample costs up
 // to two steps, and this leaves at most ten in the first thousand.
 constexpr double shortest_share = 1;
@@ -22,12 +25,36 @@ std::uint64_t share_of(std::uint64_t uses, double share, std::uint64_t longest) 
 }  // namespace
 
 Pass Schedule::next(const Presence& present) {
+  bool is_awaited = false;
+  for (const auto& [place, bytes] : present) {
+    Count& count = counts_[place];
+    ++count.uses;
+    is_awaited |= count.absences > 0 && count.absences <= most_absences;
+  }
+  return is_awaited ? Pass::sample : pass_for(present);
+}
+
+Pass Schedule::narrow(const Presence& present, const Presence& read) {
+  for (const auto& [place, bytes] : present) {
+    Count& count = counts_[place];
+    if (read.contains(place)) {
+      count.absences = 0;
+      continue;
+    }
+    if (count.uses + 1 >= count.due && ++count.absences > most_absences) {
+      count.due = count.uses + share_of(count.absences, 1, needs_.longest_interval);
+    }
+    --count.uses;
+  }
+  return pass_for(read);
+}
+
+Pass Schedule::pass_for(const Presence& present) {
   double all = 0;
   double due = 0;
   double due_next = 0;
   for (const auto& [place, bytes] : present) {
-    Count& count = counts_[place];
-    ++count.uses;
+    const Count& count = counts_[place];
     all += static_cast<double>(bytes);
     if (count.uses >= count.due) due += static_cast<double>(bytes);
     if (count.uses + 1 >= count.due) due_next += static_cast<double>(bytes);

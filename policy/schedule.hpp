@@ -29,6 +29,9 @@ class Schedule {
 
   /// Called once a backward pass.
   Pass next(const Presence& present);
+  /// After `next` has given more than `plain`, if the pass turns out to read only the places in `read`. The
+  /// others belong to another pass, such as that of another stage of a pipeline, and await it.
+  Pass narrow(const Presence& present, const Presence& read);
   /// The sample is over. It may not have reached every place that was present.
   void sampled(const Presence& present, const std::set<PlaceId>& reached);
   /// Brings the next sample forward, though never so far that samples could take a large share of the steps.
@@ -44,7 +47,10 @@ class Schedule {
   struct Count {
     std::uint64_t uses = 0, due = 1, last = 0;
     std::uint64_t misses = 0;
+    std::uint64_t absences = 0;  ///< Passes in a row that did not read it while it was due.
   };
+
+  Pass pass_for(const Presence& present);
 
   Needs needs_;
   std::unordered_map<PlaceId, Count> counts_;

@@ -1,5 +1,5 @@
 # The PyTorch tap. It is written to CPython's stable ABI, so any version's headers do, and it links to no Python.
-add_library(comet_torch_tap OBJECT backward.cpp extension.cpp)
+add_library(comet_torch_tap OBJECT backward.cpp extension.cpp foreign_hooks.cpp pass_request.cpp)
 target_sources(comet_torch_tap PRIVATE python/object.cpp)
 target_sources(comet_torch_tap PRIVATE pytorch/internals.cpp pytorch/layout.cpp pytorch/unseen.cpp)
 target_sources(comet_torch_tap PRIVATE graph/autograd.cpp graph/stack.cpp)
@@ -8,6 +8,7 @@ target_sources(comet_torch_tap PRIVATE hooks/labels.cpp hooks/pack.cpp hooks/sav
 target_sources(comet_torch_tap PRIVATE sampling/coordinates.cpp sampling/draws.cpp sampling/earliest_layer.cpp
                                        sampling/errors.cpp sampling/layers.cpp sampling/noise.cpp sampling/pass_graph.cpp
                                        sampling/probe.cpp sampling/rerun.cpp sampling/sampling.cpp sampling/tensors.cpp)
+target_sources(comet_torch_tap PRIVATE sampling/nested.cpp sampling/partial.cpp)
 target_sources(comet_torch_tap PRIVATE compiled/fx_nodes.cpp compiled/packed.cpp compiled/plans.cpp)
 target_sources(comet_torch_tap PRIVATE memory/allocator.cpp memory/cuda_devices.cpp memory/device_memory.cpp)
 

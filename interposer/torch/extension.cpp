@@ -9,6 +9,7 @@
 #include "interposer/torch/backward.hpp"
 #include "interposer/torch/compiled/packed.hpp"
 #include "interposer/torch/compiled/plans.hpp"
+#include "interposer/torch/foreign_hooks.hpp"
 #include "interposer/torch/hooks/pack.hpp"
 #include "interposer/torch/hooks/tap.hpp"
 #include "interposer/torch/hooks/unpack.hpp"
@@ -64,6 +65,7 @@ void use_pool() {
 void finish() {
   const python::WithoutGil writing;
   const Core::Locked locked(core());
+  if (locked.runtime().ledger().totals().steps > 0) locked.runtime().warn_of_unmatched_rules();
   locked.report().close(locked.runtime().ledger().totals());
 }
 
@@ -121,6 +123,8 @@ void define_names(const python::Module& module) {
   module.define<&pack>("pack");
   module.define<&unpack>("unpack");
   module.define<&run_backward>("run_backward");
+  module.define<&note_hooks_pushed>("note_hooks_pushed");
+  module.define<&note_hooks_popped>("note_hooks_popped");
   module.define<&saved_tensors>("saved_tensors");
   module.define_class<Saved>("Saved").property<&is_replaced>("is_replaced").method<&replace>("replace");
   define_sampling(module);

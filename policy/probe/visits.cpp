@@ -45,8 +45,10 @@ Visits visits_to(const Graph& graph, NodeNumber number, Interest interest) {
   if (node == nullptr || leaf_behind(graph, {Input::Kind::node, number})) return {};
   const bool is_inspected =
       (interest == Interest::noise || interest == Interest::layers) && !only_rearranges(*node);
-  return {.before = interest == Interest::noise && node->saves_tensors && may_run_again(*node),
-          .after = is_inspected || reads_leaf(graph, *node)};
+  const bool is_custom = node->is_custom && interest != Interest::finiteness;
+  return {
+      .before = interest == Interest::noise && (is_custom || (node->saves_tensors && may_run_again(*node))),
+      .after = is_inspected || is_custom || reads_leaf(graph, *node)};
 }
 
 std::optional<Route> route_to_earliest_layer(const Graph& graph, std::span<const NodeNumber> roots) {

@@ -35,6 +35,7 @@ bool may_run_again(const Node& node);
 
 struct Visits {
   /// To carry an error through it, so that the scratch memory is gone when its real results take theirs.
+  /// The program's own code may instead run a pass inside this one, and the error must follow it there.
   bool before = false;
   bool after = false;
 

@@ -35,6 +35,7 @@ function showSummary() {
     ["Device peak", run.device_peak_bytes, bytes],
     ["Time in libcomet", run.library_seconds / run.seconds, percent],
     ["Gradient noise", run.measured_noise, brief],
+    ["Noise not measured for", run.unmeasured_bytes || undefined, bytes],
   ];
   byId("figures").append(...figures.filter(([, value]) => Number.isFinite(value)).map(([name, value, format]) =>
     html("div", {}, html("dt", {}, name), html("dd", {}, format(value)))));

@@ -129,6 +129,19 @@ std::vector<const PlaceEvent*> largest_places(const DetailEvent& detail) {
   return places;
 }
 
+bool is_unmeasured(const Rank& rank, const PlaceEvent& place) {
+  // The first step is described before its own sample.
+  return rank.header.method == "auto" && rank.detail.step > 1 && !place.noise_share &&
+         (place.relative_bound || place.absolute_bound);
+}
+
+std::uint64_t unmeasured_bytes(const Rank& rank) {
+  std::uint64_t bytes = 0;
+  for (const PlaceEvent& place : rank.detail.places)
+    bytes += is_unmeasured(rank, place) ? place.saved_bytes : 0;
+  return bytes;
+}
+
 Peak peak_of(const DetailEvent& detail) {
   const std::vector<Moment>& timeline = detail.timeline;
   if (timeline.empty()) return {};

@@ -27,6 +27,11 @@ std::string_view explanation_of(Reason reason);
 /// Largest stored size first.
 std::vector<const PlaceEvent*> largest_places(const DetailEvent& detail);
 
+/// Whether the run's method measures noise, this place is lossy, and no sample has told what noise it adds.
+bool is_unmeasured(const Rank& rank, const PlaceEvent& place);
+/// The saved bytes of those places.
+std::uint64_t unmeasured_bytes(const Rank& rank);
+
 struct Holder {
   const PlaceEvent* place = nullptr;  ///< Null for tensors that the program itself holds too.
   std::uint64_t bytes = 0;

@@ -32,6 +32,7 @@ void put_rank(Json& json, const Rank& rank) {
   json["library_seconds"] = rank.library_seconds;
   put(json, "tensors_stored", rank.tensors_stored);
   put(json, "measured_noise", rank.measured_noise);
+  json["unmeasured_bytes"] = unmeasured_bytes(rank);
 }
 
 void put_header(Json& json, const Header& header) {

@@ -84,6 +84,11 @@ void print_totals(std::ostream& out, const Rank& rank) {
                             (rank.header.method == "auto"
                                  ? "; gradient_noise is " + format_brief(rank.header.gradient_noise)
                                  : "")});
+    if (const std::uint64_t bytes = unmeasured_bytes(rank); bytes > 0) {
+      table.add({"", "not measured for " + format_bytes(bytes) + " of what is saved"});
+    }
+  } else if (rank.header.method == "auto") {
+    table.add({"Noise", "not measured"});
   }
   out << '\n';
   table.print(out);
@@ -92,6 +97,11 @@ void print_totals(std::ostream& out, const Rank& rank) {
 std::string bound_label(const PlaceEvent& place) {
   if (place.relative_bound) return format_brief(*place.relative_bound) + " rms";
   return place.absolute_bound ? format_brief(*place.absolute_bound) + " abs" : "";
+}
+
+std::string noise_label(const Rank& rank, const PlaceEvent& place) {
+  if (place.noise_share) return format_percent(*place.noise_share, 1);
+  return is_unmeasured(rank, place) ? "not measured" : "";
 }
 
 void print_places(std::ostream& out, const Rank& rank, std::size_t top, std::size_t width) {
@@ -113,8 +123,7 @@ void print_places(std::ostream& out, const Rank& rank, std::size_t top, std::siz
     table.add({shortened(module_label(place), 44), shortened(reader_label(place), 44),
                observed ? "" : shortened(encoding_label(place), 32), bound_label(place),
                format_bytes(place.saved_bytes), format_bytes(stored), format_ratio(place.saved_bytes, stored),
-               place.noise_share ? format_percent(*place.noise_share, 1) : "",
-               shortened(place.source.substr(place.source.rfind('/') + 1), 32)});
+               noise_label(rank, place), shortened(place.source.substr(place.source.rfind('/') + 1), 32)});
   }
   if (places.size() > top) {
     table.add({std::to_string(places.size() - top) + " more (--all)", "", "", "",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <string>
 #include <utility>
 
 namespace comet {
@@ -13,6 +14,18 @@ constexpr ReaderId label_patience = 64;
 // Bounds loosen over the first samples, so a missed budget is news only once they have settled. That takes
 // longer where a place has to be measured again.
 constexpr std::uint64_t fewest_settling_steps = 10, most_settling_steps = 50;
+
+// By then two models that take turns have both run.
+constexpr std::uint64_t steps_to_match_rules = 3;
+
+std::string match_literal(const Match& match) {
+  std::string text;
+  for (const auto& [key, pattern] :
+       {std::pair{"module", match.module}, {"op", match.op}, {"field", match.field}}) {
+    if (pattern) text += std::string(text.empty() ? "" : ", ") + key + ": '" + *pattern + "'";
+  }
+  return "{" + text + "}";
+}
 
 }  // namespace
 
@@ -213,7 +226,16 @@ void Runtime::begin_backward() {
   for (const auto& [id, record] : records_.all()) ledger_.describe(record, policy_);
 }
 
+void Runtime::warn_of_unmatched_rules() {
+  for (const std::size_t index : policy_.unmatched_rules()) {
+    const std::string rule = "rule " + std::to_string(index + 1);
+    report_.warn(rule, rule + " of the policy, " + match_literal(settings_.rules[index].match) +
+                           ", has matched no saved tensor so far; `cometctl report --all` lists their names");
+  }
+}
+
 void Runtime::end_backward() {
+  if (ledger_.totals().steps == steps_to_match_rules) warn_of_unmatched_rules();
   if (ledger_.detailed()) report_.write(ledger_.take_detail());
   ledger_.begin_step(report_.wants_detail(ledger_.totals().steps + 1));
 }

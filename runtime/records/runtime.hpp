@@ -97,6 +97,8 @@ class Runtime {
 
   void begin_backward();
   void end_backward();
+  /// Once a few steps have run, and at exit.
+  void warn_of_unmatched_rules();
 
   [[nodiscard]] const std::map<TensorId, Record>& records() const { return records_.all(); }
   [[nodiscard]] Ledger& ledger() { return ledger_; }

@@ -5,6 +5,13 @@
 #include <utility>
 
 namespace comet {
+namespace {
+
+// The gradient of a model's input goes on to other weights, as in the earlier stages of a pipeline, whose own
+// samples cannot see its error. So only this share of its variance is counted, which tightens its allowance.
+constexpr double handed_on_share = 0.1;
+
+}  // namespace
 
 void PassNotes::add_layer(LayerSample layer) {
   non_finite |= layer.output_gradient.non_finite > 0 || layer.weight_gradient.non_finite > 0;
@@ -12,6 +19,8 @@ void PassNotes::add_layer(LayerSample layer) {
 }
 
 void PassNotes::add_parameters(const Gradients& earlier_gradients) {
+  const bool has_weights =
+      std::ranges::any_of(gradients, [](const auto& each) { return !each.second.is_input; });
   for (const auto& [id, gradient] : gradients) {
     if (gradient.coordinates.empty()) continue;
     ParameterSample parameter{.id = id, .size = gradient.size, .split_variance = gradient.split_variance};
@@ -28,12 +37,24 @@ void PassNotes::add_parameters(const Gradients& earlier_gradients) {
       }
       parameter.consecutive_variance = spread * distance / 2;
     }
+    if (gradient.is_input && has_weights) {
+      parameter.split_variance = parameter.consecutive_variance = handed_on_share * *parameter.energy;
+    }
     parameter.noise = flow.take(gradient.node);
     sample.parameters.push_back(std::move(parameter));
   }
   // Ids are addresses, which differ from run to run, and the order changes the last digits of the bounds.
   std::ranges::stable_sort(sample.parameters, {},
                            [&](const ParameterSample& each) { return gradients.at(each.id).node; });
+}
+
+void PassNotes::drop_lost() {
+  for (const PlaceId place : lost) {
+    const auto probed = sample.places.find(place);
+    if (probed == sample.places.end() || probed->second.failed) continue;
+    sample.places.erase(probed);
+    for (ParameterSample& parameter : sample.parameters) parameter.noise.erase(place);
+  }
 }
 
 std::set<PlaceId> PassNotes::reached() const {

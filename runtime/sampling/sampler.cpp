@@ -96,12 +96,56 @@ Pass Sampler::begin(const std::map<TensorId, Record>& records) {
   notes_ = std::make_shared<PassNotes>();
   notes_->number = ++passes_;
   Presence& present = notes_->present;
+  present = notes_->expected_nested = std::exchange(nested_, {});
   for (const auto& [id, record] : records) {
     if (record.choice.probe) present[record.choice.place] += record.size;
+    newest_record_ = id;
   }
   notes_->pass = schedule_.next(present);
   if (notes_->pass == Pass::plain && drift_.calls_for_sample(present)) schedule_.hasten(present, "drift");
   return notes_->pass;
+}
+
+Pass Sampler::narrow(const std::set<PlaceId>& read) {
+  Presence within = notes_->present;
+  std::erase_if(within, [&](const auto& each) {
+    return !read.contains(each.first) && !notes_->expected_nested.contains(each.first);
+  });
+  for (const auto& [place, bytes] : notes_->present) {
+    if (needs_.noise && !within.contains(place)) caution_.note_passed_over(place);
+  }
+  notes_->pass = schedule_.narrow(notes_->present, within);
+  notes_->present = std::move(within);
+  notes_->reads_all_present = true;
+  return notes_->pass;
+}
+
+void Sampler::begin_nested(const std::map<TensorId, Record>& records) {
+  Presence unexpected;
+  for (auto each = records.upper_bound(newest_record_); each != records.end(); ++each) {
+    const auto& [id, record] = *each;
+    newest_record_ = id;
+    if (!record.choice.probe) continue;
+    nested_[record.choice.place] += record.size;
+    if (!notes_->present.contains(record.choice.place)) unexpected[record.choice.place] += record.size;
+  }
+  schedule_.next(unexpected);  // Only to count this use of them.
+  notes_->present.merge(unexpected);
+}
+
+void Sampler::pass_over(const std::map<TensorId, Record>& records) {
+  if (!needs_.noise) return;
+  std::set<PlaceId> places;
+  for (const auto& [id, record] : records) {
+    if (record.choice.probe) places.insert(record.choice.place);
+  }
+  for (const PlaceId place : places) caution_.note_passed_over(place);
+}
+
+bool Sampler::note_unseen_read(const Record& record) {
+  if (!needs_.noise || !record.choice.probe) return false;
+  caution_.note_unmeasurable(record.choice.place);
+  return true;
 }
 
 void Sampler::perturb(const Record& record, const std::optional<Buffer>& values, const Buffer& target) {
@@ -164,6 +208,18 @@ void Sampler::finish_node(NodeId node) {
   note([=](PassNotes& notes) { notes.flow.take(node); });
 }
 
+void Sampler::lose(const Record& record) {
+  note([place = record.choice.place](PassNotes& notes) { notes.lost.insert(place); });
+}
+
+void Sampler::lose(NodeId node) {
+  note([=](PassNotes& notes) {
+    for (const auto& [place, energy] : notes.flow.peek(node)) {
+      if (energy > 0) notes.lost.insert(place);
+    }
+  });
+}
+
 void Sampler::add_gradients(std::vector<GradientPart> parts, const Buffer& coordinates) {
   std::uint64_t count = 0;
   for (const GradientPart& part : parts) count += part.coordinates;
@@ -175,6 +231,7 @@ void Sampler::add_gradients(std::vector<GradientPart> parts, const Buffer& coord
       PassNotes::Gradient& gradient = notes.gradients[part.parameter];
       gradient.node = part.node;
       gradient.size = part.size;
+      gradient.is_input = part.is_input;
       gradient.pass = notes.number;
       gradient.coordinates.resize(part.coordinates);
       std::ranges::transform(gradient.coordinates, rest, gradient.coordinates.begin(), std::plus{});
@@ -253,17 +310,32 @@ void Sampler::count_sample(const PassNotes& notes) {
   for (const auto& [place, bytes] : notes.present) drift_.sampled(place);
 }
 
+void Sampler::note_coverage(const PassNotes& notes, const Finding& finding) {
+  if (!needs_.noise) return;
+  const std::set<PlaceId> reached = notes.reached();
+  for (const PlaceId place : reached) {
+    finding.planned_noise ? caution_.note_measured(place) : caution_.note_passed_over(place);
+  }
+  for (const auto& [place, bytes] : notes.present) {
+    if (reached.contains(place)) continue;
+    notes.reads_all_present ? caution_.note_unmeasurable(place) : caution_.note_passed_over(place);
+  }
+}
+
 void Sampler::learn(PassNotes& notes) {
   Finding finding;
   if (notes.teaches()) {
     notes.add_parameters(earlier_gradients_);
+    notes.drop_lost();
     finding = policy_.strategy().learn(notes.sample);
+    note_coverage(notes, finding);
     tightened_ = false;
   }
   if (notes.is_urgent) count_sample(notes);
   if (!notes.is_urgent && notes.non_finite) schedule_.hasten(notes.present, "non_finite");
   SampleEvent event{.step = notes.step, .cause = notes.cause};
-  event.measured_noise = finding.measured_noise;
+  // Zero would only say that none of the tensors that it probed was lossy yet.
+  if (finding.measured_noise > 0) event.measured_noise = finding.measured_noise;
   event.planned_noise = finding.planned_noise;
   if (finding.over_budget) {
     event.action = "the measured noise passed the budget, so bounds were tightened";
@@ -300,6 +372,7 @@ void Sampler::forget(PlaceId place) {
   schedule_.forget(place);
   const auto unlearn = [this, place] {
     drift_.forget(place);
+    caution_.forget(place);
     policy_.strategy().forget(place);
   };
   unlearn();

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "policy/drift.hpp"
@@ -16,6 +17,7 @@
 #include "runtime/device.hpp"
 #include "runtime/records/record.hpp"
 #include "runtime/sampling/backlog.hpp"
+#include "runtime/sampling/caution.hpp"
 #include "runtime/sampling/pass_notes.hpp"
 
 namespace comet {
@@ -42,6 +44,7 @@ struct GradientPart {
   std::uint64_t parameter = 0;
   NoiseFlow::NodeId node = 0;  ///< That leads to it.
   std::uint64_t size = 0, coordinates = 0;
+  bool is_input = false;  ///< Whether it is no weight, but a tensor that the model was given.
 };
 
 class Sampler {
@@ -51,6 +54,14 @@ class Sampler {
   Sampler(Policy& policy, Report& report, DeviceLookup devices);
 
   Pass begin(const std::map<TensorId, Record>& records);
+  /// After `begin` has given more than `plain`: the pass reads only these places. Returns what it is then.
+  Pass narrow(const std::set<PlaceId>& read);
+  /// A pass starts inside this one, and reads what has been saved since.
+  void begin_nested(const std::map<TensorId, Record>& records);
+  /// In place of `begin`, for a pass that cannot be sampled.
+  void pass_over(const std::map<TensorId, Record>& records);
+  /// It is being read by a pass that the tap did not see begin. Returns whether it may be lossy.
+  bool note_unseen_read(const Record& record);
   /// A pass that did not complete teaches nothing.
   void end(bool complete, std::uint64_t step);
   /// After `end`. A place's first bounds are guesses, so its first sample is learnt from before the next
@@ -74,6 +85,10 @@ class Sampler {
   bool inject(const Record& record, NodeId target, const Values& error);
   bool carry(NodeId source, NodeId target, const Values& error);
   void finish_node(NodeId node);
+  /// The error of this record, or the one that has reached this node, cannot be followed any further. The
+  /// places that it came from count as not measured.
+  void lose(const Record& record);
+  void lose(NodeId node);
   /// Adds to these parameters' gradients. `coordinates` has the floats of one after the other.
   void add_gradients(std::vector<GradientPart> parts, const Buffer& coordinates);
   /// `difference` is one half of the batch's contribution less the other's.
@@ -98,6 +113,7 @@ class Sampler {
   void add_probe(const Record& record, const Later<Statistics>& values);
   void read_what_has_arrived();
   void count_sample(const PassNotes& notes);
+  void note_coverage(const PassNotes& notes, const Finding& finding);
   void learn(PassNotes& notes);
   void conclude(PassNotes& notes);
   void prepare(const Presence& present);
@@ -110,9 +126,12 @@ class Sampler {
   std::uint64_t passes_ = 0;
   PassNotes::Gradients earlier_gradients_;
   Drift drift_;
-  bool queued_ = false;     ///< Whether a device with a queue is in use.
-  bool tightened_ = false;  ///< Since the last sample.
-  bool is_behind_ = false;  ///< Whether an urgent sample is in the backlog.
+  Caution caution_{policy_};
+  Presence nested_;  ///< What the passes inside the last one saved. The next is expected to do the same.
+  TensorId newest_record_ = 0;  ///< That this pass has counted.
+  bool queued_ = false;         ///< Whether a device with a queue is in use.
+  bool tightened_ = false;      ///< Since the last sample.
+  bool is_behind_ = false;      ///< Whether an urgent sample is in the backlog.
   Backlog backlog_;
   std::shared_ptr<PassNotes> notes_ = std::make_shared<PassNotes>();  ///< Of the current pass.
 };

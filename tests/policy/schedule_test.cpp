@@ -43,6 +43,29 @@ TEST(Schedule, EndlessAlarmsStillLeaveFewSamples) {
   EXPECT_EQ(sampled_steps(schedule, 1000, true).size(), 10);
 }
 
+TEST(Schedule, EveryStageOfAPipelineIsSampledThoughEachHoldsLittle) {
+  Schedule schedule({.growth = 3});
+  Presence present;
+  for (PlaceId stage = 1; stage <= 6; ++stage) present[stage] = 100;
+  for (const auto& stage : present) {
+    ASSERT_EQ(schedule.next(present), Pass::sample);
+    EXPECT_EQ(schedule.narrow(present, {stage}), Pass::sample);
+    schedule.sampled({stage}, {stage.first});
+  }
+}
+
+TEST(Schedule, AGraphThatIsNeverRunIsLookedForEverMoreSeldom) {
+  Schedule schedule({.growth = 3});
+  const Presence kept{{1, 100}};
+  int looks = 0;
+  for (int step = 0; step < 10'000; ++step) {
+    if (schedule.next(kept) == Pass::plain) continue;
+    ++looks;
+    EXPECT_EQ(schedule.narrow(kept, {}), Pass::plain);
+  }
+  EXPECT_LT(looks, 200);
+}
+
 TEST(Drift, AChangeOfScaleOrSparsityCallsForASampleUntilOneIsTaken) {
   const Statistics usual{.count = 100, .non_zero = 50, .sum_squares = 100};
   const Presence present{{1, 10}, {2, 90}};

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <string>
 
+#include "interposer/torch/backward.hpp"
 #include "interposer/torch/hooks/tap.hpp"
 #include "interposer/torch/pytorch/unseen.hpp"
 
@@ -90,6 +91,7 @@ Object read_followed(const Saved& saved) {
   if (Object original = saved.live_original()) return original;
   if (!storage->memory() && tap().is_working) offer_due();  // What an earlier node restored can go first.
   const Asker asker = asker_of(saved);
+  if (asker == Asker::its_node && tap().running_passes == 0) note_unannounced_read(storage->id());
   const Need need = Core::Locked(tap().core).runtime().need(saved.save.handle, asker);
   if (need == Need::values_dropped) refuse_values(saved);
   if (need == Need::restore || !storage->memory()) storage->restore();

@@ -37,7 +37,8 @@ class Internals {
   // The code of the Python functions that the tap looks for on the stack.
   const Object module_call = torch.lookup("nn.Module._wrapped_call_impl.__code__");
   const Object module_dispatch = torch.lookup("nn.Module._call_impl.__code__");
-  const Object engine_call = torch.lookup("autograd.graph._engine_run_backward.__code__");
+  const Object engine_call =
+      Object::import("comet_runtime._workarounds.engine").lookup("Engine.run_backward.__code__");
 
   /// The number that this thread's next node will get.
   [[nodiscard]] NodeNumber next_node_number() const { return next_node_number_().as<NodeNumber>(); }

@@ -26,7 +26,8 @@ void Coordinates::add(const PassGraph& pass, NodeNumber number, const std::vecto
     const std::uint64_t size = count_of(gradient);
     Object values = arithmetic().call("coordinates"_name, gradient, coordinate_stride(size));
     Batch& batch = batch_for(gradient);
-    batch.parts.push_back({pass.name_of(*leaf), leaf->node, size, count_of(values)});
+    batch.parts.push_back(
+        {pass.name_of(*leaf), leaf->node, size, count_of(values), leaf->kind == Input::Kind::leaf});
     batch.values.push_back(std::move(values));
   }
 }

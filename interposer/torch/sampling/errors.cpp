@@ -36,10 +36,17 @@ bool weigh_error(ErrorSource source, NodeNumber target, const Object& error) {
   return true;
 }
 
+void lose_error(ErrorSource source) {
+  const Core::Locked core(tap().core);
+  if (source.kind == ErrorSource::Kind::node) return core.sampler().lose(source.number);
+  core.sampler().lose(core.runtime().records().at(source.number));
+}
+
 void Errors::deliver(ErrorSource source, Input edge, Object error) {
-  if (edge.kind == Input::Kind::constant || !is_measurable(error)) return;
+  if (edge.kind == Input::Kind::constant || !is_differentiable(error)) return;
   const Graph& graph = pass_.graph();
-  while (!leaf_behind(graph, edge) && only_rearranges(pass_.node(edge.node))) {
+  while (!leaf_behind(graph, edge) && !skipped_.contains(edge.node) &&
+         only_rearranges(pass_.node(edge.node))) {
     error = pass_.object(edge.node)(error);
     if (error.is_none()) return;  // This pass goes no further.
     error = error.call("detach"_name);
@@ -47,6 +54,9 @@ void Errors::deliver(ErrorSource source, Input edge, Object error) {
   }
   if (const auto leaf = leaf_behind(graph, edge)) {
     add_energy(source, leaf->node, error);
+  } else if (skipped_.contains(edge.node)) {
+    // What is only carried here is measured at the other weights.
+    if (source.kind == ErrorSource::Kind::record) lose_error(source);
   } else if (weigh_error(source, edge.node, error)) {
     hold(edge, std::move(error));
   }

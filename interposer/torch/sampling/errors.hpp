@@ -4,7 +4,9 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <unordered_map>
+#include <utility>
 
 #include "interposer/torch/sampling/pass_graph.hpp"
 #include "policy/probe/peak.hpp"
@@ -29,6 +31,9 @@ struct ErrorSource {
 /// its sums over positions is added for that.
 bool weigh_error(ErrorSource source, NodeNumber target, const Object& error);
 
+/// The error cannot be followed any further, so what it came from has not been measured.
+void lose_error(ErrorSource source);
+
 class Errors {
  public:
   /// By the result of the node whose gradient they belong to.
@@ -39,7 +44,11 @@ class Errors {
   /// Sends the error in the gradient of `edge`. The caller gives it up, so that its memory can be reused.
   void deliver(ErrorSource source, Input edge, Object error);
   [[nodiscard]] bool await(NodeNumber node) const { return waiting_.contains(node); }
+  /// Empty if none does.
+  [[nodiscard]] Arrived peek(NodeNumber node) const { return await(node) ? waiting_.at(node) : Arrived{}; }
   Arrived take(NodeNumber node);
+  /// These nodes will not run in this pass, though a later one may give their weights a gradient.
+  void skip(std::set<NodeNumber> nodes) { skipped_ = std::move(nodes); }
   void clear() { waiting_.clear(); }
   [[nodiscard]] const ErrorSizes& sizes() const { return sizes_; }
 
@@ -48,6 +57,7 @@ class Errors {
 
   const PassGraph& pass_;
   std::unordered_map<NodeNumber, Arrived> waiting_;
+  std::set<NodeNumber> skipped_;
   ErrorSizes sizes_;
 };
 

@@ -24,11 +24,6 @@ void send(const Rerun& rerun, ErrorSource source, Gradients changes, Errors& err
   }
 }
 
-void pass_on(const Rerun& rerun, Gradients carried, Errors& errors) {
-  send(rerun, {ErrorSource::Kind::node, rerun.number()}, std::move(carried), errors);
-  Core::Locked(tap().core).sampler().finish_node(rerun.number());
-}
-
 /// Not every formula accepts an undefined gradient, so one with no error gets zeros.
 Gradients laid_out_as_gradients(const Rerun& rerun, Errors::Arrived arrived) {
   Gradients laid_out = rerun.gradients();
@@ -42,19 +37,16 @@ Gradients laid_out_as_gradients(const Rerun& rerun, Errors::Arrived arrived) {
   return laid_out;
 }
 
-Gradients only_measurable(Gradients gradients) {
-  std::ranges::replace_if(gradients, std::not_fn(is_measurable), Object::none());
-  return gradients;
-}
-
-/// For a node that cannot be run again.
-Gradients guess_carried(const Rerun& rerun, const Errors::Arrived& arrived) {
-  std::vector<Object> pairs;
-  for (const auto& [slot, error] : arrived) {
-    const Object& real = rerun.gradients().at(slot);
-    if (is_measurable(real)) pairs.push_back(python::make_tuple(error, real));
+/// Whether one of the node's results goes on, in a form in which its error cannot: as a subclass, for
+/// example.
+bool hides_error(const Rerun& rerun) {
+  const std::vector<Input>& inputs = rerun.node().inputs;
+  for (std::size_t input = 0; input < std::min(inputs.size(), rerun.results().size()); ++input) {
+    const Object& result = rerun.results()[input];
+    if (inputs[input].kind != Input::Kind::node || leaf_behind(rerun.pass().graph(), inputs[input])) continue;
+    if (!result.is_none() && !internals().is_plain(result)) return true;
   }
-  return arithmetic().call("guess_carried"_name, pairs, only_measurable(rerun.results())).as<Gradients>();
+  return false;
 }
 
 /// The field that is a convolution's input, if the core follows it.
@@ -117,7 +109,7 @@ void inject_by_rerun(const Rerun& rerun, const Perturbation& perturbation, Error
   Gradients changes = rerun.run(rerun.gradients(), rerun.perturbed(perturbation.fields));
   for (std::size_t input = 0; input < changes.size(); ++input) {
     const Object& exact = rerun.results().at(input);
-    const bool has_both = !changes[input].is_none() && is_measurable(exact);
+    const bool has_both = !changes[input].is_none() && is_differentiable(exact);
     changes[input] = has_both ? arithmetic().call("add"_name, changes[input], exact, -1) : Object::none();
   }
   send(rerun, source, std::move(changes), errors);
@@ -137,6 +129,26 @@ void inject(const Rerun& rerun, const Perturbation& perturbation, Errors& errors
 }
 
 }  // namespace
+
+std::vector<Object> with_gradients(const Errors::Arrived& arrived, const Gradients& gradients) {
+  std::vector<Object> pairs;
+  for (const auto& [slot, error] : arrived) {
+    if (is_differentiable(gradients.at(slot))) pairs.push_back(python::make_tuple(error, gradients[slot]));
+  }
+  return pairs;
+}
+
+Gradients guess_errors(const std::vector<Object>& known, Gradients gradients) {
+  std::ranges::replace_if(gradients, std::not_fn(is_differentiable), Object::none());
+  return arithmetic().call("guess_carried"_name, known, gradients).as<Gradients>();
+}
+
+void pass_on(const Rerun& rerun, Gradients carried, Errors& errors) {
+  const ErrorSource source{ErrorSource::Kind::node, rerun.number()};
+  if (hides_error(rerun)) lose_error(source);
+  send(rerun, source, std::move(carried), errors);
+  Core::Locked(tap().core).sampler().finish_node(rerun.number());
+}
 
 void carry_errors(const Rerun& rerun, Errors& errors) {
   if (!errors.await(rerun.number()) || !rerun.is_possible() || rerun.has_changed_tensor()) return;
@@ -159,7 +171,8 @@ void carry_errors(const Rerun& rerun, Errors& errors) {
 void measure_noise(const Rerun& rerun, Errors& errors) {
   carry_errors(rerun, errors);
   if (errors.await(rerun.number())) {
-    Gradients carried = guess_carried(rerun, errors.take(rerun.number()));
+    Gradients carried =
+        guess_errors(with_gradients(errors.take(rerun.number()), rerun.gradients()), rerun.results());
     pass_on(rerun, std::move(carried), errors);
   }
   const VisitedNode visited = rerun.visited();

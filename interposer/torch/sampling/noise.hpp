@@ -9,6 +9,13 @@
 
 namespace comet::pytorch {
 
+/// Pairs of each error and the gradient that it is in.
+std::vector<Object> with_gradients(const Errors::Arrived& arrived, const Gradients& gradients);
+/// The errors in `gradients`, which code that cannot be run again has made from those in the `known` pairs.
+Gradients guess_errors(const std::vector<Object>& known, Gradients gradients);
+/// Sends on what the node makes of the errors that have reached it: one for each of its inputs.
+void pass_on(const Rerun& rerun, Gradients carried, Errors& errors);
+
 /// Carries the errors that await a node through it, unless that cannot be done yet, or at all.
 void carry_errors(const Rerun& rerun, Errors& errors);
 

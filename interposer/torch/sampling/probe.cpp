@@ -12,6 +12,8 @@
 #include "interposer/torch/sampling/earliest_layer.hpp"
 #include "interposer/torch/sampling/layers.hpp"
 #include "interposer/torch/sampling/noise.hpp"
+#include "interposer/torch/sampling/partial.hpp"
+#include "policy/probe/partial_passes.hpp"
 
 namespace comet::pytorch {
 namespace {
@@ -31,36 +33,93 @@ bool shows_expected_results() {
 
 }  // namespace
 
-void Probe::attach(std::span<const Object> roots) {
-  run_guarded([&] { interest_ == Interest::finiteness ? hook_earliest_layer(roots) : hook_all(roots); });
+void Probe::attach(const PassRequest& request) {
+  run_guarded(
+      [&] { interest_ == Interest::finiteness ? hook_earliest_layer(request.roots) : hook_all(request); });
 }
 
 void Probe::hook_earliest_layer(std::span<const Object> roots) {
-  pass_.fill(approach_earliest_layer(roots));
-  for (const NodeNumber number : pass_.nodes()) {
-    hook(number, visits_to(pass_.graph(), number, interest_));
+  for (const NodeNumber number : pass_.fill(approach_earliest_layer(roots)).nodes) {
+    hook(number, handles_);
     if (!handles_.empty()) return;
   }
 }
 
-void Probe::hook_all(std::span<const Object> roots) {
-  pass_.fill(roots);
-  pass_.find_places();
-  undoes_draws_ = can_undo_draws();
-  for (const NodeNumber number : pass_.nodes()) hook(number, visits_to(pass_.graph(), number, interest_));
+std::set<NodeNumber> Probe::find_running(const PassRequest& request, std::span<const NodeNumber> nodes) {
+  if (request.wanted.empty()) return {nodes.begin(), nodes.end()};
+  const std::set<NodeNumber> wanted = pass_.find_all(request.wanted);
+  std::set<NodeNumber> running = nodes_that_run(pass_.graph(), nodes, wanted);
+  const auto holds_tensor = [&](NodeNumber number) { return pass_.holds_followed_tensor(number); };
+  if (!is_representative(static_cast<std::size_t>(std::ranges::count_if(running, holds_tensor)),
+                         static_cast<std::size_t>(std::ranges::count_if(nodes, holds_tensor)),
+                         request.keeps_graph)) {
+    return {};
+  }
+  if (!request.is_input_pass()) return running;
+  const auto is_left_out = [&](const Input& input) {
+    return input.kind != Input::Kind::constant && !running.contains(input.node) &&
+           !wanted.contains(input.node);
+  };
+  for (const NodeNumber number : running) {
+    if (std::ranges::any_of(pass_.node(number).inputs, is_left_out)) incomplete_.insert(number);
+  }
+  if (!incomplete_.empty() && !shows_expected_results()) return {};
+  std::set<NodeNumber> skipped(nodes.begin(), nodes.end());
+  std::erase_if(skipped, [&](NodeNumber number) { return running.contains(number); });
+  errors_.skip(std::move(skipped));
+  return running;
 }
 
-void Probe::hook(NodeNumber number, Visits visits) {
+void Probe::hook_all(const PassRequest& request) {
+  const std::vector<NodeNumber> nodes = pass_.fill(request.roots).nodes;
+  pass_.find_places(nodes);
+  const std::set<NodeNumber> running = find_running(request, nodes);
+  const std::set<PlaceId> read = pass_.places_read_by(running);
+  {
+    const Core::Locked core(tap().core);
+    interest_ = interest_in(core.sampler().narrow(read), core.sampler().needs());
+  }
+  undoes_draws_ = can_undo_draws();
+  if (interest_ == Interest::finiteness) incomplete_.clear();
+  for (const NodeNumber number : nodes) {
+    if (running.contains(number)) hook(number, handles_);
+    if (interest_ == Interest::finiteness && !handles_.empty()) return;
+  }
+}
+
+void Probe::hook(NodeNumber number, std::vector<Object>& handles) {
+  const Visits visits = visits_to(pass_.graph(), number, interest_);
   if (!visits.before && !visits.after) return;
   const Object& node = pass_.object(number);
   const Object hooked = python::Class<HookedNode>::create(HookedNode{weak_from_this(), number});
   if (visits.after) {
-    handles_.push_back(node.call("register_hook"_name, python::bind_first<&call_after>("after", hooked)));
+    handles.push_back(node.call("register_hook"_name, python::bind_first<&call_after>("after", hooked)));
   }
-  if (visits.before && shows_expected_results()) {
-    handles_.push_back(
-        node.call("register_prehook"_name, python::bind_first<&call_before>("before", hooked)));
+  if (visits.before && (pass_.node(number).is_custom || shows_expected_results())) {
+    handles.push_back(node.call("register_prehook"_name, python::bind_first<&call_before>("before", hooked)));
   }
+}
+
+std::shared_ptr<NestedPass> Probe::attach_nested(const PassRequest& request) {
+  if (interest_ == Interest::finiteness || request.creates_graph) return nullptr;
+  const auto function = pass_.find(internals().current_node());
+  const Node* node = function ? pass_.graph().find(*function) : nullptr;
+  if (node == nullptr || !node->is_custom) return nullptr;
+  const auto nested = std::make_shared<NestedPass>(
+      NestedPass{.probe = weak_from_this(), .function = *function, .wanted = request.wanted});
+  run_guarded([&] {
+    nested->part = pass_.fill(request.roots, true);
+    pass_.find_places(nested->part.nodes);
+    for (const NodeNumber number : nested->part.nodes) hook(number, nested->handles);
+    nested_.enter(*nested, request);
+  });
+  return nested;
+}
+
+void Probe::detach_nested(NestedPass& nested, const Object& result) {
+  run_guarded([&] { nested_.leave(nested, result); });
+  for (const Object& handle : std::exchange(nested.handles, {})) handle.call("remove"_name);
+  pass_.release(nested.part);
 }
 
 ProbeOutcome Probe::detach() {
@@ -102,19 +161,34 @@ void Probe::inspect(NodeNumber number, const Gradients& gradients, const Gradien
   without_draws(std::ranges::all_of(results, &Object::is_none) ? gradients : results, work);
 }
 
-void Probe::before(NodeNumber number, const Gradients& gradients) {
-  if (!errors_.await(number)) return;
-  run_in_node(
-      [&] { inspect(number, gradients, {}, [&](const Rerun& rerun) { carry_errors(rerun, errors_); }); });
+void Probe::visit(NodeNumber number, const Gradients& gradients, const std::function<void()>& work) {
+  if (!incomplete_.contains(number)) return run_in_node(work);
+  with_all_results(gradients, [&] { run_in_node(work); });
 }
 
-void Probe::after(NodeNumber number, const Gradients& results, const Gradients& gradients) {
-  run_in_node([&] {
+void Probe::before(NodeNumber number, const Gradients& gradients) {
+  if (!errors_.await(number)) return;
+  visit(number, gradients, [&] {
+    if (pass_.node(number).is_custom) return nested_.note_gradients(number, gradients);
+    inspect(number, gradients, {}, [&](const Rerun& rerun) { carry_errors(rerun, errors_); });
+  });
+}
+
+void Probe::after(NodeNumber number, const Gradients& real_results, const Gradients& gradients) {
+  visit(number, gradients, [&] {
+    Gradients results = nested_.without_repeats(number, real_results);
+    if (incomplete_.contains(number)) {
+      inspect(number, gradients, {}, [&](const Rerun& rerun) { results = complete_results(rerun, results); });
+    }
     coordinates_.add(pass_, number, results);
     if (interest_ == Interest::layers) inspect(number, gradients, results, sample_layer);
     if (interest_ == Interest::noise) {
-      inspect(number, gradients, results, [&](const Rerun& rerun) { measure_noise(rerun, errors_); });
+      inspect(number, gradients, results, [&](const Rerun& rerun) {
+        nested_.pass_on_from(rerun);
+        measure_noise(rerun, errors_);
+      });
     }
+    nested_.forget(number);
   });
 }
 

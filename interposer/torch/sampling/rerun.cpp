@@ -136,7 +136,7 @@ Gradients Rerun::run(const Gradients& gradients, Perturbed stand_ins) const {
 
 Object Rerun::fit(const Object& result, std::size_t input) const {
   const Input& target = node().inputs.at(input);
-  if (target.kind == Input::Kind::constant || !is_measurable(result)) return Object::none();
+  if (target.kind == Input::Kind::constant || !is_differentiable(result)) return Object::none();
   const Object expected =
       results_.empty()
           ? pass_.object(target.node).attr("_input_metadata"_name).call("__getitem__"_name, target.result)

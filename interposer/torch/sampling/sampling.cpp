@@ -10,6 +10,7 @@
 #include "interposer/torch/hooks/tap.hpp"
 #include "interposer/torch/pytorch/unseen.hpp"
 #include "interposer/torch/sampling/noise.hpp"
+#include "interposer/torch/sampling/partial.hpp"
 #include "interposer/torch/sampling/probe.hpp"
 #include "interposer/torch/sampling/tensors.hpp"
 #include "policy/probe/parameters.hpp"
@@ -54,7 +55,12 @@ Object call_unseen(const Object& function) {
 void probe_within_node(const Object& visit) {
   const std::shared_ptr<Probe> probe = running.probe;
   if (!probe || probe->interest() != Interest::noise) return;
-  if (probe->pass().find(internals().current_node())) probe->run_in_node([&] { visit(); });
+  const auto number = probe->pass().find(internals().current_node());
+  if (!number) return;
+  probe->run_in_node([&] {
+    probe->nested().forget(*number);  // Such a node frees its gradients as it goes.
+    visit();
+  });
 }
 
 Probe& running_probe() {
@@ -102,12 +108,21 @@ void add_split_at(std::size_t edge, const Object& split) {
 
 }  // namespace
 
-void start_probe(std::span<const Object> roots) {
+void start_probe(const PassRequest& request) {
   const auto interest = begin_in_sampler();
   if (!interest) return;
   const auto probe = std::make_shared<Probe>(*interest);
   running = {probe, std::this_thread::get_id()};
-  probe->attach(roots);
+  probe->attach(request);
+}
+
+std::shared_ptr<NestedPass> start_nested_probe(const PassRequest& request) {
+  const std::shared_ptr<Probe> probe = running.probe;
+  return probe ? probe->attach_nested(request) : nullptr;
+}
+
+void finish_nested_probe(NestedPass& pass, const Object& result) {
+  if (const auto probe = pass.probe.lock()) probe->detach_nested(pass, result);
 }
 
 ProbeOutcome finish_probe() {
@@ -117,6 +132,7 @@ ProbeOutcome finish_probe() {
 
 void define_sampling(const python::Module& module) {
   module.define_class<HookedNode>("HookedNode");
+  module.define_class<Deferred>("Deferred");
   module.define<&is_measurable>("is_measurable");
   module.define<&is_queued>("is_queued");
   module.define<&is_sole_view>("is_sole_view");

@@ -19,6 +19,11 @@ bool is_measurable(const Object& tensor) {
   return internals().is_plain(tensor) && is_float(ValueType::of(tensor).type) && count_of(tensor) > 0;
 }
 
+bool is_differentiable(const Object& tensor) {
+  return internals().is_plain(tensor) && count_of(tensor) > 0 &&
+         (tensor.call("is_floating_point"_name).as<bool>() || tensor.call("is_complex"_name).as<bool>());
+}
+
 bool is_queued(const Object& tensor) { return TorchDevice::of(tensor).is_cuda(); }
 
 std::uint64_t count_of(const Object& tensor) { return tensor.call("numel"_name).as<std::uint64_t>(); }
@@ -29,9 +34,10 @@ GradientSize size_of_gradient(const Object& tensor) {
 
 DenseValues::DenseValues(const Object& tensor) {
   if (tensor.is_none()) return;
-  values_.type = ValueType::of(tensor).type;
+  owner_ = is_float(ValueType::of(tensor).type) ? tensor : arithmetic().call("as_floats"_name, tensor);
+  values_.type = ValueType::of(owner_).type;
   if (!is_float(values_.type)) throw std::invalid_argument("only floats can be measured");
-  owner_ = tensor.call("is_contiguous"_name).as<bool>() ? tensor : arithmetic().call("flat"_name, tensor);
+  if (!owner_.call("is_contiguous"_name).as<bool>()) owner_ = arithmetic().call("flat"_name, owner_);
   const TorchDevice& device = TorchDevice::of(owner_);
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   auto* data = reinterpret_cast<std::byte*>(owner_.call("data_ptr"_name).as<std::uintptr_t>());

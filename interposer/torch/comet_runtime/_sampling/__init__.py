@@ -1,7 +1,15 @@
 """The tensor arithmetic of a sample. The extension calls it by these names, as policy/probe/ decides."""
 
-from .errors import add, fit, guess_carried, multiply, sums_over_positions, zero_unless_finite
-from .layouts import coordinates, flat, laid_out_as, zeros_as
+from .errors import (
+    add,
+    call_in_whole_pass,
+    fit,
+    guess_carried,
+    multiply,
+    sums_over_positions,
+    zero_unless_finite,
+)
+from .layouts import as_floats, coordinates, flat, laid_out_as, zeros_as
 from .momenta import momentum_of
 from .normalisations import batch_norm_groups, inverse_deviation, layer_norm_groups
 from .products import Convolution, FullyConnected, by_feature, half_difference
@@ -10,8 +18,10 @@ __all__ = [
     "Convolution",
     "FullyConnected",
     "add",
+    "as_floats",
     "batch_norm_groups",
     "by_feature",
+    "call_in_whole_pass",
     "coordinates",
     "fit",
     "flat",

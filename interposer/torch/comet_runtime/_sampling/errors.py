@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _native
+from .layouts import as_floats, same_view
 
 
 def add(own: Tensor, other: Tensor, times: int = 1) -> Tensor:
@@ -39,12 +40,20 @@ def sums_over_positions(error: Tensor) -> Tensor | None:
     if error.dim() < 2:
         return None
     positions = list(range(2, error.dim())) if error.dim() > 3 else [error.dim() - 2]
-    return error.sum(positions, dtype=torch.float32)
+    return as_floats(error).sum(positions, dtype=torch.float32)
 
 
 def zero_unless_finite(error: Tensor, sums: Tensor) -> None:
     """`sums` are partial sums of `error`. The host reads no value, so it does not wait for a GPU."""
-    error.masked_fill_(~sums.sum(dtype=torch.float32).isfinite(), 0)
+    error.masked_fill_(~as_floats(sums).sum(dtype=torch.float32).isfinite(), 0)
+
+
+def call_in_whole_pass(hook: Callable[[Tensor], None], gradient: Tensor) -> None:
+    """Calls `hook` from a pass that wants every gradient, on the thread that serves the device of `gradient`."""
+    leaf = torch.zeros((), device=gradient.device, requires_grad=True)
+    leaf.register_hook(hook)  # type: ignore[no-untyped-call]
+    engine: Any = torch._C._ImperativeEngine()
+    engine.run_backward((leaf,), (leaf.detach(),), False, False, (), True, True)
 
 
 def _relative_size(arrived: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
@@ -64,8 +73,8 @@ def guess_carried(
 
     def guess(result: Tensor) -> Tensor:
         for error, gradient in arrived:
-            if gradient.is_set_to(result):
-                return error.detach()
+            if (part := same_view(error, gradient, result)) is not None:
+                return part
         # The result is taken to be as wrong as the gradients, in the way that travels furthest: like the
         # difference between two batches.
         error = result * (share if share.is_cpu else share.to(result.device))

@@ -21,8 +21,7 @@ def _layout(tensor: Tensor) -> tuple[object, ...]:
 
 def _empty_as(real: Tensor) -> Tensor:
     offset = _misalignment(real) // real.element_size()
-    last = sum((extent - 1) * stride for extent, stride in zip(real.shape, real.stride()))
-    size = offset + last + 1 if real.numel() else 0
+    size = offset + _reach(real) if real.numel() else 0
     return real.new_empty(size).as_strided(real.shape, real.stride(), offset).detach()
 
 
@@ -44,6 +43,31 @@ def laid_out_as(values: Tensor, real: Tensor) -> Tensor:
 
 def zeros_as(real: Tensor) -> Tensor:
     return laid_out_as(torch.zeros((), dtype=real.dtype, device=real.device).expand(real.shape), real)
+
+
+def _reach(tensor: Tensor) -> int:
+    """In values, from its first to just past its last."""
+    return 1 + sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride()))
+
+
+def same_view(error: Tensor, real: Tensor, view: Tensor) -> Tensor | None:
+    """Of `error`, the part that `view` is of `real`. None unless it is known to be a view of it."""
+    if real.is_set_to(view):
+        return error.detach()
+    if real.dtype != view.dtype or real.untyped_storage()._cdata != view.untyped_storage()._cdata:
+        return None
+    offset = int(view.storage_offset() - real.storage_offset())
+    if offset < 0 or offset + _reach(view) > _reach(real) or _reach(real) > real.numel():
+        return None
+    whole = laid_out_as(error, real)
+    return whole.as_strided(view.shape, view.stride(), whole.storage_offset() + offset).detach()
+
+
+def as_floats(tensor: Tensor) -> Tensor:
+    """Complex values as pairs, and all in a type that the core can measure."""
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    return tensor if tensor.dtype in (torch.bfloat16, torch.float16) else tensor.float()
 
 
 def flat(tensor: Tensor) -> Tensor:

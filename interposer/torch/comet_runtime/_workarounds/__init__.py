@@ -10,24 +10,10 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from . import hook_stack
+from . import engine, hook_stack
 from .dynamo import uncompiled
 
 __all__ = ["apply", "hook_stack"]
-
-
-def _announce_backward() -> None:
-    """PyTorch has no hook for the start of a backward pass."""
-    package: Any = torch.autograd
-    run_backward = package._engine_run_backward
-
-    @functools.wraps(run_backward)
-    @uncompiled
-    def run_announced(*args: Any, **kwargs: Any) -> Any:
-        create_graph = args[3] if len(args) > 3 else kwargs.get("create_graph", False)
-        return _native.run_backward(run_backward, args, kwargs, create_graph)
-
-    package._engine_run_backward = package.graph._engine_run_backward = run_announced
 
 
 def _return_originals() -> None:
@@ -60,7 +46,7 @@ def _chain_the_scripts_hooks(slot_class: Any) -> None:
 
 def apply() -> None:
     """And then turns the hooks on."""
-    _announce_backward()
+    engine.install()
     _return_originals()
     if hasattr(slot_class := torch._C._autograd.SavedTensor, "data"):  # From PyTorch 2.10.
         _chain_the_scripts_hooks(slot_class)

@@ -9,10 +9,12 @@ from typing import Any
 import torch
 
 from .. import _native
+from .._watch_import import when_imported
 from .dynamo import uncompiled
 
 _autograd: Any = torch._C._autograd
 _IS_VISIBLE = hasattr(_autograd, "_top_saved_tensors_default_hooks")  # From PyTorch 2.8.
+_CHECKPOINTS = "torch.utils.checkpoint"
 
 
 class _ThisThread(threading.local):
@@ -53,7 +55,7 @@ def pop() -> bool:
     return True
 
 
-def _copy_the_stack() -> None:
+def _watch_the_stack() -> None:
     push_any, pop_any = (
         _autograd._push_saved_tensors_default_hooks,
         _autograd._pop_saved_tensors_default_hooks,
@@ -63,14 +65,32 @@ def _copy_the_stack() -> None:
     def push_and_note(pack: object, unpack: object) -> None:
         push_any(pack, unpack)
         _thread.pack_hooks.append(pack)
+        is_checkpoints = getattr(pack, "__module__", None) == _CHECKPOINTS
+        _native.note_hooks_pushed(pack is not _native.pack and not is_checkpoints)
 
     @uncompiled
     def pop_and_note() -> None:
         pop_any()
         del _thread.pack_hooks[-1:]
+        _native.note_hooks_popped()
 
     _autograd._push_saved_tensors_default_hooks = push_and_note
     _autograd._pop_saved_tensors_default_hooks = pop_and_note
+
+
+def _hide_from_selective_checkpoints(checkpoints: Any) -> None:
+    """They raise under any hooks but their own, unless the script says whether to cache through them."""
+    find_hooks = getattr(checkpoints, "_current_user_saved_tensors_hooks", None)
+    if find_hooks is None:
+        return
+
+    @functools.wraps(find_hooks)
+    @uncompiled
+    def find_the_scripts_hooks() -> Any:
+        hooks = find_hooks()
+        return None if hooks is not None and hooks[0] is _native.pack else hooks
+
+    checkpoints._current_user_saved_tensors_hooks = find_the_scripts_hooks
 
 
 def _leave_when_forbidden() -> None:
@@ -118,8 +138,8 @@ def _follow_new_threads() -> None:
 
 
 def install() -> None:
-    if not _IS_VISIBLE:
-        _copy_the_stack()
+    _watch_the_stack()
+    when_imported(_CHECKPOINTS, _hide_from_selective_checkpoints)
     _leave_when_forbidden()
     _follow_new_threads()
     push()
