@@ -40,7 +40,8 @@ void note_hooks_popped() {
 
 void review_foreign_hooks() {
   tally.catch_up(internals().next_node_number());
-  if (2 * std::exchange(tally.under_foreign_hooks, 0) <= std::exchange(tally.all, 0)) return;
+  // Two thirds, as a script may run a second forward pass under its hooks only to look at it.
+  if (3 * std::exchange(tally.under_foreign_hooks, 0) <= 2 * std::exchange(tally.all, 0)) return;
   tap().warn(
       "hooks",
       "the script's own saved-tensor hooks (such as save_on_cpu) took most of a step's tensors, so those "
