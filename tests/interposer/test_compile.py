@@ -76,7 +76,8 @@ def test_changing_shapes_a_retained_graph_and_the_scripts_own_hooks():
         loss.backward()
         return gradients(model), stored
 
-    plain, ours = run(work), run(work, "auto")
+    plain, ours = run(work), run(work, "auto", may_warn=True)
+    assert all("own saved-tensor hooks" in each for each in ours.warnings)
     assert ours.value[1] >= 6
     assert relative_error(ours.value[0], plain.value[0]) < 0.05
 
@@ -125,7 +126,7 @@ def test_backward_frees_what_was_stored_under_the_scripts_own_hooks():
             losses[-1].backward()
         return during, comet_runtime._native.bookkeeping()[0]
 
-    during, after = run(work, "auto").value
+    during, after = run(work, "auto", may_warn=True).value
     assert during > after == 0
 
 
