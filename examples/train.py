@@ -12,17 +12,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
+from command_line import memory_mib, positive
 from images import Batch, Data, fashion_mnist, image_folder
 from models import build_model
 from torch import nn
 from torch.utils.data import DataLoader
 from tqdm import tqdm
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be 1 or more")
-    return int(text)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -39,14 +34,6 @@ def parse_arguments() -> argparse.Namespace:
     add("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     add("--results", type=Path, help="also write the final figures to this JSON file")
     return parser.parse_args()
-
-
-def memory_mib(device: str) -> tuple[float, float]:
-    """Returns the memory in use now, and its peak."""
-    if device.startswith("cuda"):
-        return torch.cuda.memory_allocated(device) / 2**20, torch.cuda.max_memory_allocated(device) / 2**20
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return int(status["VmRSS"].split()[0]) / 1024, int(status["VmHWM"].split()[0]) / 1024
 
 
 def endless(loader: DataLoader[Batch]) -> Iterator[Batch]:

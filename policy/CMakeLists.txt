@@ -1,6 +1,8 @@
 add_library(comet_policy STATIC acgc.cpp allocation.cpp auto.cpp comet.cpp ladder.cpp layer_noise.cpp method.cpp
                                 place.cpp policy.cpp schedule.cpp)
 
+target_sources(comet_policy PRIVATE lean_loss.cpp)
+
 target_sources(comet_policy PRIVATE operators/operator.cpp operators/table.cpp)
 
 target_sources(comet_policy PRIVATE graph/graph.cpp graph/hazards.cpp graph/readers.cpp graph/value_checks.cpp)

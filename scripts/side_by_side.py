@@ -1,4 +1,4 @@
-"""Trains the example without the library and with it, under each format, and prints the results."""
+"""Trains an example without the library and with it, and prints the results."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-# About three minutes for all runs on two cores. A later --steps overrides it.
-STEPS = ["--steps", "60"]
+# For all runs of either, a few minutes on two cores. A later --steps overrides these.
+CLASSIFIER = ["train.py", "--steps", "60"]
+FINE_TUNING = ["finetune.py", "--steps", "10"]
 FORMATS = ("entropy", "fixed_rate")
 # Label, key, format, and how to word the change.
 ROWS = [
@@ -20,14 +21,16 @@ ROWS = [
     ("Time a step", "step_seconds", "{:.3f} s", "percent"),
     ("Training loss", "loss", "{:.3f}", ""),
     ("Test accuracy", "accuracy", "{:.1%}", ""),
+    ("Validation loss", "validation_loss", "{:.4f}", ""),
 ]
 
 
-def train(title: str, launcher: list[str]) -> dict[str, float]:
+def train(title: str, launcher: list[str], example: list[str] = CLASSIFIER) -> dict[str, float]:
     print(f"\n{title}", flush=True)
     with tempfile.TemporaryDirectory() as directory:
         results = Path(directory) / "results.json"
-        script = [sys.executable, str(ROOT / "examples" / "train.py"), *STEPS, *sys.argv[1:]]
+        given = [each for each in sys.argv[1:] if each != "--finetune"]
+        script = [sys.executable, str(ROOT / "examples" / example[0]), *example[1:], *given]
         status = subprocess.call([*launcher, *script, "--results", str(results)])
         if status != 0 or not results.exists():
             raise SystemExit(status)
@@ -57,16 +60,27 @@ def train_under_each_format(cometctl: str, on_gpu: bool) -> dict[str, dict[str, 
     return runs
 
 
+def compare_fine_tuning(cometctl: str) -> dict[str, dict[str, float]]:
+    return {
+        "checkpoints": train("With gradient checkpointing", [], [*FINE_TUNING, "--checkpointing"]),
+        "libcomet": train(
+            "The plain script, with LD_PRELOAD=libcomet.so", [cometctl, "run", "--"], FINE_TUNING
+        ),
+    }
+
+
 def main() -> None:
-    cometctl = str(ROOT / "build" / "cometctl")
-    plain = train("Plain PyTorch", [])
+    cometctl, fine_tunes = str(ROOT / "build" / "cometctl"), "--finetune" in sys.argv
+    plain = train("Plain PyTorch", [], FINE_TUNING if fine_tunes else CLASSIFIER)
     device = str(plain["device"])
-    if os.environ.get("LIBCOMET_POLICY"):
+    if fine_tunes:
+        runs = compare_fine_tuning(cometctl)
+    elif os.environ.get("LIBCOMET_POLICY"):
         runs = {"libcomet": train("The same script, with LD_PRELOAD=libcomet.so", [cometctl, "run", "--"])}
     else:
         runs = train_under_each_format(cometctl, device.startswith("cuda"))
     print(f"\n{'On ' + device:<28}{'plain':>12}" + "".join(f"{name:>12}{'':13}" for name in runs).rstrip())
-    for label, key, style, kind in ROWS:
+    for label, key, style, kind in (row for row in ROWS if row[1] in plain):
         cells = "".join(
             f"{style.format(run[key]):>12}   {change(kind, plain[key], run[key]):<10}"
             for run in runs.values()

@@ -1,5 +1,5 @@
 # The PyTorch tap. It is written to CPython's stable ABI, so any version's headers do, and it links to no Python.
-add_library(comet_torch_tap OBJECT backward.cpp extension.cpp foreign_hooks.cpp pass_request.cpp)
+add_library(comet_torch_tap OBJECT backward.cpp extension.cpp foreign_hooks.cpp loss.cpp pass_request.cpp)
 target_sources(comet_torch_tap PRIVATE python/object.cpp)
 target_sources(comet_torch_tap PRIVATE pytorch/internals.cpp pytorch/layout.cpp pytorch/unseen.cpp)
 target_sources(comet_torch_tap PRIVATE graph/autograd.cpp graph/stack.cpp)

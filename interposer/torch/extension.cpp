@@ -13,6 +13,7 @@
 #include "interposer/torch/hooks/pack.hpp"
 #include "interposer/torch/hooks/tap.hpp"
 #include "interposer/torch/hooks/unpack.hpp"
+#include "interposer/torch/loss.hpp"
 #include "interposer/torch/memory/allocator.hpp"
 #include "interposer/torch/python/module.hpp"
 #include "interposer/torch/pytorch/unseen.hpp"
@@ -128,6 +129,7 @@ void define_names(const python::Module& module) {
   module.define<&saved_tensors>("saved_tensors");
   module.define_class<Saved>("Saved").property<&is_replaced>("is_replaced").method<&replace>("replace");
   define_sampling(module);
+  define_loss(module);
   define_compiled_plans(module);
   define_packed_tensors(module);
 }

@@ -63,6 +63,8 @@ class CallSites {
   /// One that no key leads to.
   CallSite& add(std::string module, std::string source);
 
+  /// Makes the place if it is new.
+  PlaceId place_of(const Core::Locked& core, const CallSite& site, CallSite::Field& field, Role role);
   /// Gives `reader` its place, and labels the saved tensor with it, unless that has been freed.
   void label(Handle handle, CallSite& site, CallSite::Field& field, Reader reader);
 
@@ -80,7 +82,6 @@ class CallSites {
   };
 
   void hand_on(Model& model);
-  PlaceId place_of(const Core::Locked& core, const CallSite& site, CallSite::Field& field, Role role);
 
   Core& core_;
   std::deque<CallSite> sites_;

@@ -27,10 +27,11 @@ def install(policy: str | None) -> bool:
         return False
     try:
         # These use private names of PyTorch, so even importing them can fail.
-        from . import _compiled, _workarounds
+        from . import _compiled, _loss, _workarounds
 
         _native.start_hooks()
         _workarounds.apply()
+        _loss.install()
         if _native.is_lossy():  # Rewriting a graph can change the order of its sums.
             _compiled.install()
     except Exception as error:

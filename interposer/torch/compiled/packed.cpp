@@ -102,6 +102,8 @@ Object call_unlocked(const Object& function) {
 
 }  // namespace
 
+Object make_packed(std::vector<Object> views) { return Packed::Class::create(std::move(views)); }
+
 void define_packed_tensors(const python::Module& module) {
   module.define_class<Slot>("Slot").method<&store>("store");
   module.define_class<Packed>("Packed")

@@ -4,9 +4,14 @@
 // neither side is ever left with memory that the other still has.
 #pragma once
 
+#include <vector>
+
 #include "interposer/torch/python/module.hpp"
 
 namespace comet::pytorch {
+
+/// Python's `Packed`, for what `store_now` has returned.
+python::Object make_packed(std::vector<python::Object> views);
 
 void define_packed_tensors(const python::Module& module);
 

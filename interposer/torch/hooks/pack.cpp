@@ -126,12 +126,12 @@ std::vector<Object> store_in_core(Object tensor, CallSite& site, std::span<const
   const auto storage =
       std::make_shared<Storage>(tensor.call("new_empty"_name, 0).call("untyped_storage"_name));
   std::vector<Object> views;
-  for (const auto& [op, reader] : readers) {
+  for (const auto& [op, reader, field] : readers) {
     Saved& view =
         Saved::Class::get(views.emplace_back(Saved::Class::create(tensor.call("detach"_name), std::nullopt)));
     view.save.site = &site;
     storage->add(view, size);
-    tap().sites.label(view.save.handle, site, site.field(op, ""), reader);
+    tap().sites.label(view.save.handle, site, site.field(op, field), reader);
   }
   storage->take_values_from(tensor.call("untyped_storage"_name));
   return views;

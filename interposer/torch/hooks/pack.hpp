@@ -17,6 +17,7 @@ Object pack(const Object& tensor);
 struct KnownReader {
   std::string op;
   Reader reader;
+  std::string field;
 };
 
 /// Stores `tensor` at once, for a caller that is about to overwrite it, as a compiled graph may. The core

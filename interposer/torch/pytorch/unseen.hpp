@@ -20,6 +20,7 @@ class With {
   /// come from it, which a destructor could only report.
   void exit();
   void unwind();
+  [[nodiscard]] bool is_empty() const { return entered_.empty(); }
 
  private:
   std::vector<Object> entered_;
@@ -37,6 +38,8 @@ class Unseen {
 
   /// Whether the script's operators are being recorded into a graph, or run on stand-ins.
   [[nodiscard]] bool is_traced() const { return is_traced_; }
+  /// Whether anything but Dynamo had to be switched off. It is true unless a plain tensor was given.
+  [[nodiscard]] bool was_watched() const { return is_traced_ || jit_trace_ || !guards_.is_empty(); }
 
  private:
   explicit Unseen(bool may_meet_subclass);

@@ -43,12 +43,16 @@ void lose_error(ErrorSource source) {
 }
 
 void Errors::deliver(ErrorSource source, Input edge, Object error) {
-  if (edge.kind == Input::Kind::constant || !is_differentiable(error)) return;
+  if (arrive(source, edge, error)) hold(edge, std::move(error));
+}
+
+bool Errors::arrive(ErrorSource source, Input& edge, Object& error) {
+  if (edge.kind == Input::Kind::constant || !is_differentiable(error)) return false;
   const Graph& graph = pass_.graph();
   while (!leaf_behind(graph, edge) && !skipped_.contains(edge.node) &&
          only_rearranges(pass_.node(edge.node))) {
     error = pass_.object(edge.node)(error);
-    if (error.is_none()) return;  // This pass goes no further.
+    if (error.is_none()) return false;  // This pass goes no further.
     error = error.call("detach"_name);
     edge = pass_.node(edge.node).inputs.at(0);
   }
@@ -57,9 +61,10 @@ void Errors::deliver(ErrorSource source, Input edge, Object error) {
   } else if (skipped_.contains(edge.node)) {
     // What is only carried here is measured at the other weights.
     if (source.kind == ErrorSource::Kind::record) lose_error(source);
-  } else if (weigh_error(source, edge.node, error)) {
-    hold(edge, std::move(error));
+  } else {
+    return weigh_error(source, edge.node, error);
   }
+  return false;
 }
 
 void Errors::hold(const Input& edge, Object error) {

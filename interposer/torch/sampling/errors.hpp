@@ -43,6 +43,10 @@ class Errors {
 
   /// Sends the error in the gradient of `edge`. The caller gives it up, so that its memory can be reused.
   void deliver(ErrorSource source, Input edge, Object error);
+  /// The two halves of `deliver`. The first enters the error in the account, and moves it on through views.
+  /// It returns false if there is nothing left to hold.
+  bool arrive(ErrorSource source, Input& edge, Object& error);
+  void hold(const Input& edge, Object error);
   [[nodiscard]] bool await(NodeNumber node) const { return waiting_.contains(node); }
   /// Empty if none does.
   [[nodiscard]] Arrived peek(NodeNumber node) const { return await(node) ? waiting_.at(node) : Arrived{}; }
@@ -53,8 +57,6 @@ class Errors {
   [[nodiscard]] const ErrorSizes& sizes() const { return sizes_; }
 
  private:
-  void hold(const Input& edge, Object error);
-
   const PassGraph& pass_;
   std::unordered_map<NodeNumber, Arrived> waiting_;
   std::set<NodeNumber> skipped_;

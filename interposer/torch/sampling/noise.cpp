@@ -168,6 +168,33 @@ void carry_errors(const Rerun& rerun, Errors& errors) {
   pass_on(rerun, std::move(carried), errors);
 }
 
+void deliver_at_once(const PassGraph& pass, ErrorSource source, Input edge, Object error, Errors& errors) {
+  const std::uint64_t width = count_of(error);
+  while (errors.arrive(source, edge, error)) {
+    const NodeNumber number = edge.node;
+    const Object results = pass.object(number).lookup_optional("_input_metadata");
+    Gradients carried;
+    if (results && results.size() == 1 && !errors.await(number)) {
+      const Rerun rerun(pass, number, {error}, {});
+      if (rerun.is_possible() && !rerun.has_changed_tensor()) carried = rerun.run(rerun.gradients());
+    }
+    if (carried.empty()) return errors.hold(edge, std::move(error));
+    error = {};
+    source = {ErrorSource::Kind::node, number};
+    for (std::size_t input = 0; input < carried.size(); ++input) {
+      const Input& next = pass.node(number).inputs.at(input);
+      const bool stays_wide = !error && !carried[input].is_none() && count_of(carried[input]) == width;
+      if (stays_wide) {
+        edge = next;
+        error = std::move(carried[input]);
+      } else {
+        errors.deliver(source, next, std::move(carried[input]));
+      }
+    }
+    if (!error) return;
+  }
+}
+
 void measure_noise(const Rerun& rerun, Errors& errors) {
   carry_errors(rerun, errors);
   if (errors.await(rerun.number())) {

@@ -100,6 +100,12 @@ void deliver_error(NodeNumber origin, std::size_t edge, const Object& error) {
   running_probe().errors().deliver({ErrorSource::Kind::node, origin}, edge_of_running_node(edge), error);
 }
 
+void deliver_error_at_once(NodeNumber origin, std::size_t edge, const Object& error) {
+  Probe& probe = running_probe();
+  deliver_at_once(probe.pass(), {ErrorSource::Kind::node, origin}, edge_of_running_node(edge), error,
+                  probe.errors());
+}
+
 bool leads_to_leaf(std::size_t edge) { return leaf_at(edge).has_value(); }
 
 void add_split_at(std::size_t edge, const Object& split) {
@@ -144,6 +150,7 @@ void define_sampling(const python::Module& module) {
   module.define<&inject_error>("inject_error");
   module.define<&carry_error>("carry_error");
   module.define<&deliver_error>("deliver_error");
+  module.define<&deliver_error_at_once>("deliver_error_at_once");
   module.define<&leads_to_leaf>("leads_to_leaf");
   module.define<&add_split_at>("add_split");
 }

@@ -14,12 +14,11 @@ from torch import Tensor
 from .. import _native
 from .._workarounds import hook_stack
 from .._workarounds.dynamo import uncompiled
+from .._workarounds.engine import is_graph_retained
 from . import attention, noise
 from .graphs import in_order, stride_order
 
 _ORDER = 3  # Among the arguments of `unpack`.
-# By the running backward pass. PyTorch 2.4 does not say, so there it may be.
-_is_graph_retained = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
 
 
 class Graph(NamedTuple):
@@ -60,7 +59,7 @@ def _running_node() -> Any:
 
 @uncompiled
 def _release_after_last_pass(kept: list[_native.Packed], *_: object) -> None:
-    if not _is_graph_retained():
+    if not is_graph_retained():
         kept.clear()
 
 
@@ -82,7 +81,7 @@ def _begin_backward(graph: int, tensors: list[Tensor], integers: list[int]) -> T
 
 
 def _unpack(handle: Tensor, begun: Tensor, shape: Any, order: list[int], dtype: Any, device: Any) -> Tensor:
-    tensor = _native.find_packed(int(handle)).take(not _is_graph_retained())
+    tensor = _native.find_packed(int(handle)).take(not is_graph_retained())
     return in_order(tensor, order).detach()
 
 

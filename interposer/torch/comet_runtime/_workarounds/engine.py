@@ -10,6 +10,8 @@ from .. import _native
 from .dynamo import uncompiled
 
 _PlainEngine: Any = torch._C._ImperativeEngine
+# By the running backward pass. PyTorch 2.4 does not say, so there it may be.
+is_graph_retained = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
 
 
 class Engine(_PlainEngine):  # type: ignore[misc]
