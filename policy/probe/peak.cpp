@@ -24,8 +24,13 @@ std::size_t weight_gradient_parts(const Graph& graph, const Node& layer, std::ui
 
 void ErrorSizes::note(const GradientSize& error) { largest_ = std::max(largest_, error.values); }
 
-bool ErrorSizes::should_wait_as_bfloat16(const GradientSize& error) const {
-  return error.is_float32 && error.values >= std::max(largest_ / 2, wide);
+bool ErrorSizes::should_wait_as_bytes(const GradientSize& error) const {
+  // A transformer's residual stream is a quarter as wide as its MLP, and its error waits there.
+  return error.values >= std::max(largest_, wide) / 4;
+}
+
+bool ErrorSizes::is_among_widest(std::uint64_t values) const {
+  return values >= std::max(largest_ / 2, wide);
 }
 
 std::size_t ErrorSizes::parts_to_carry(const Node& node, const GradientSize& output_gradient,
@@ -33,8 +38,8 @@ std::size_t ErrorSizes::parts_to_carry(const Node& node, const GradientSize& out
   // For the shape of a part cuDNN would make a plan, time it, and keep it for the program's smaller last
   // batch.
   if (!is_convolution(node) || output_gradient.is_queued) return 1;
-  const bool widens = output_gradient.values < input_values &&
-                      should_wait_as_bfloat16({input_values, output_gradient.is_float32});
+  const bool widens =
+      output_gradient.values < input_values && output_gradient.is_float32 && is_among_widest(input_values);
   return widens ? convolution_parts : 1;
 }
 

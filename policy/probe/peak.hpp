@@ -23,8 +23,10 @@ std::size_t weight_gradient_parts(const Graph& graph, const Node& layer, std::ui
 class ErrorSizes {
  public:
   void note(const GradientSize& error);
-  /// The widest layers set the peak, and an error needs few digits.
-  [[nodiscard]] bool should_wait_as_bfloat16(const GradientSize& error) const;
+  /// The widest layers set the peak. A node with a gradient of this size holds as few tensors at a time as it can.
+  [[nodiscard]] bool is_among_widest(std::uint64_t values) const;
+  /// While one of those is at work. An error needs few digits.
+  [[nodiscard]] bool should_wait_as_bytes(const GradientSize& error) const;
   /// In how many parts, by sample, an error is carried through `node`. It takes several for a convolution
   /// whose input is wide, and larger than its output. That work waits until the node has run, and gives
   /// bfloat16.

@@ -11,6 +11,8 @@ namespace {
 
 // Gradients further apart than this many passes differ by what was learnt, more than by their batches.
 constexpr std::uint64_t consecutive_passes = 4;
+// At two bits a value.
+constexpr double values_per_stored_byte = 4;
 // Odd, so that two models which take turns are both watched.
 constexpr std::uint64_t queued_watch_interval = 7;
 // A program that runs forward passes and never a backward one must not pile up glances for ever.
@@ -174,10 +176,15 @@ void Sampler::add_probe(const Record& record, const Later<Statistics>& values) {
   place.swing = choice.swing;
   place.in_effect = choice.spec.encoding != Encoding::exact && choice.spec.bound == place.bound &&
                     (!record.reason() || record.reason() == Reason::observing);
-  note([id = choice.place, values](PassNotes& notes) {
+  // Doubling a bound saves a bit on each value only while they have bits to lose, which probabilities do not.
+  const bool shows_size = place.in_effect && choice.ladder.empty() && record.stored() != nullptr;
+  const double most_values =
+      shows_size ? values_per_stored_byte * static_cast<double>(record.stored()->footprint()) : INFINITY;
+  note([id = choice.place, values, most_values](PassNotes& notes) {
     ProbedPlace& probed = notes.sample.places[id];
     const Statistics& sums = values.values[0];
-    probed.values += static_cast<double>(probed.ladder.empty() ? sums.non_zero : sums.count);
+    probed.values +=
+        std::min(static_cast<double>(probed.ladder.empty() ? sums.non_zero : sums.count), most_values);
   });
 }
 

@@ -305,6 +305,32 @@ def test_a_products_noise_is_that_of_running_it_again(gate_rows):
     assert by_formula == pytest.approx(by_rerun, rel=0.05)
 
 
+def gated_loss(model, count):
+    x = rows(count)
+    return (x + model[2](F.silu(model[0](x)) * model[1](x))).std()
+
+
+def gated_model():
+    return nn.ModuleList([nn.Linear(128, 1024), nn.Linear(128, 1024), nn.Linear(1024, 128)])
+
+
+def test_wide_errors_that_wait_as_bytes_measure_the_same_noise():
+    def work(is_narrowed):
+        from comet_runtime import _sampling
+
+        class Whole:
+            def __init__(self, error):
+                self.widened, self.add = error.clone, error.add_
+
+        if not is_narrowed:
+            _sampling.Narrowed = Whole
+        gated_loss(gated_model(), 4096).backward()
+
+    whole, narrowed = (measured_noises(run(work, "auto", each)) for each in (False, True))
+    assert narrowed != whole
+    assert narrowed == pytest.approx(whole, rel=0.02)
+
+
 def test_an_expanded_factor_is_sampled():
     def work():
         model = mlp()

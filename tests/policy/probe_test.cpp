@@ -252,12 +252,13 @@ TEST(Peak, OnlyAWideMatrixThatIsALeafIsTakenInParts) {
 
 TEST(Peak, OnlyTheWidestErrorsAreNarrowed) {
   ErrorSizes sizes;
-  EXPECT_FALSE(sizes.should_wait_as_bfloat16({wide - 1, true}));
-  EXPECT_FALSE(sizes.should_wait_as_bfloat16({wide, false}));
-  EXPECT_TRUE(sizes.should_wait_as_bfloat16({wide, true}));
-  sizes.note({4 * wide, true});
-  EXPECT_FALSE(sizes.should_wait_as_bfloat16({wide, true}));
-  EXPECT_TRUE(sizes.should_wait_as_bfloat16({2 * wide, true}));
+  EXPECT_FALSE(sizes.should_wait_as_bytes({wide / 4 - 1}));
+  EXPECT_TRUE(sizes.should_wait_as_bytes({wide / 4}));
+  EXPECT_TRUE(sizes.is_among_widest(wide));
+  sizes.note({4 * wide});
+  EXPECT_FALSE(sizes.should_wait_as_bytes({wide / 2}));
+  EXPECT_TRUE(sizes.should_wait_as_bytes({wide}));
+  EXPECT_FALSE(sizes.is_among_widest(wide));
 }
 
 TEST(Peak, AConvolutionThatWidensAnErrorIsRunInPartsOnTheHostAlone) {

@@ -1,6 +1,7 @@
 #include "interposer/torch/sampling/errors.hpp"
 
 #include <utility>
+#include <vector>
 
 #include "interposer/torch/hooks/tap.hpp"
 #include "interposer/torch/sampling/tensors.hpp"
@@ -20,6 +21,13 @@ bool add_energy(ErrorSource source, NodeNumber target, const Object& error) {
             : core.sampler().inject(core.runtime().records().at(source.number), target, dense.values());
   });
   return may_matter;
+}
+
+/// Otherwise a scale for each row would take much of what narrowing saves.
+bool has_long_rows(const Object& error) {
+  constexpr std::int64_t shortest_row = 7;
+  const auto shape = error.attr("shape"_name).as<std::vector<std::int64_t>>();
+  return shape.size() > 1 && shape.back() >= shortest_row;
 }
 
 }  // namespace
@@ -68,18 +76,41 @@ bool Errors::arrive(ErrorSource source, Input& edge, Object& error) {
 }
 
 void Errors::hold(const Input& edge, Object error) {
-  if (auto earlier = waiting_[edge.node].extract(edge.result)) {
-    error = arithmetic().call("add"_name, error, earlier.mapped());
-  }
   const GradientSize size = size_of_gradient(error);
   sizes_.note(size);
-  if (sizes_.should_wait_as_bfloat16(size)) error = error.call("bfloat16"_name);
-  waiting_[edge.node][edge.result] = std::move(error);
+  Waiting& waiting = waiting_[edge.node][edge.result];
+  if (waiting.is_narrowed) {
+    waiting.error.call("add"_name, error);
+    return;
+  }
+  if (waiting.error) error = arithmetic().call("add"_name, error, waiting.error);
+  waiting.error = std::move(error);
+  if (sizes_.is_among_widest(size.values)) narrow_waiting();
+}
+
+void Errors::narrow_waiting() {
+  for (auto& [node, slots] : waiting_) {
+    for (auto& [slot, waiting] : slots) {
+      const Object& error = waiting.error;
+      if (waiting.is_narrowed || !is_measurable(error) || !has_long_rows(error)) continue;
+      if (sizes_.should_wait_as_bytes(size_of_gradient(error))) waiting = {arithmetic().call("Narrowed"_name, error), true};
+    }
+  }
+}
+
+Errors::Arrived Errors::peek(NodeNumber node) const {
+  Arrived arrived;
+  if (!await(node)) return arrived;
+  for (const auto& [slot, waiting] : waiting_.at(node)) {
+    arrived[slot] = waiting.is_narrowed ? waiting.error.call("widened"_name) : waiting.error;
+  }
+  return arrived;
 }
 
 Errors::Arrived Errors::take(NodeNumber node) {
-  auto entry = waiting_.extract(node);
-  return entry ? std::move(entry.mapped()) : Arrived{};
+  Arrived arrived = peek(node);
+  waiting_.erase(node);
+  return arrived;
 }
 
 }  // namespace comet::pytorch

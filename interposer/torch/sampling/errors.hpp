@@ -49,7 +49,7 @@ class Errors {
   void hold(const Input& edge, Object error);
   [[nodiscard]] bool await(NodeNumber node) const { return waiting_.contains(node); }
   /// Empty if none does.
-  [[nodiscard]] Arrived peek(NodeNumber node) const { return await(node) ? waiting_.at(node) : Arrived{}; }
+  [[nodiscard]] Arrived peek(NodeNumber node) const;
   Arrived take(NodeNumber node);
   /// These nodes will not run in this pass, though a later one may give their weights a gradient.
   void skip(std::set<NodeNumber> nodes) { skipped_ = std::move(nodes); }
@@ -57,8 +57,15 @@ class Errors {
   [[nodiscard]] const ErrorSizes& sizes() const { return sizes_; }
 
  private:
+  struct Waiting {
+    Object error;  ///< A tensor, or a `Narrowed` of comet_runtime._sampling.
+    bool is_narrowed = false;
+  };
+
+  void narrow_waiting();
+
   const PassGraph& pass_;
-  std::unordered_map<NodeNumber, Arrived> waiting_;
+  std::unordered_map<NodeNumber, std::map<std::uint32_t, Waiting>> waiting_;
   std::set<NodeNumber> skipped_;
   ErrorSizes sizes_;
 };

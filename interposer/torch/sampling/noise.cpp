@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <numeric>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -97,7 +98,41 @@ void inject_by_weight_gradient(const Rerun& rerun, std::size_t field, ErrorSourc
   }
 }
 
+bool is_among_widest(const Rerun& rerun, const Errors& errors) {
+  return rerun.visited().has_gradient && errors.sizes().is_among_widest(count_of(rerun.gradients().front()));
+}
+
+/// Those that are needed again are restored again.
+void drop_restored_copies(const Rerun& rerun) {
+  for (std::size_t field = 0; field < rerun.visited().fields.size(); ++field) {
+    if (const auto storage = rerun.saved(field).storage) storage->offer(true);
+  }
+}
+
+/// One factor at a time, which takes half the memory of running the node. Returns false for other nodes.
+bool carry_through_product(const Rerun& rerun, Errors& errors) {
+  const VisitedNode visited = rerun.visited();
+  const auto has = [&](std::string_view name) {
+    return std::ranges::find(visited.fields, name, &VisitedField::name) != visited.fields.end();
+  };
+  if (!rerun.node().op->is(trait::multiplies) || !has("self") || !has("other") ||
+      !is_among_widest(rerun, errors)) {
+    return false;
+  }
+  const Object error = errors.take(rerun.number()).at(0);
+  for (const std::size_t input : {0U, 1U}) {
+    Object carried = error.call("mul"_name, rerun.value(input == 0 ? "other" : "self"));
+    drop_restored_copies(rerun);
+    carried = rerun.fit(carried, input);
+    errors.deliver({ErrorSource::Kind::node, rerun.number()}, rerun.node().inputs.at(input),
+                   std::move(carried));
+  }
+  pass_on(rerun, {}, errors);
+  return true;
+}
+
 void inject_by_product(const Rerun& rerun, const Perturbation& factor, ErrorSource source, Errors& errors) {
+  if (is_among_widest(rerun, errors)) drop_restored_copies(rerun);
   Object error = rerun.error_in(factor.fields.front(), false);
   error = arithmetic().call("multiply"_name, error, rerun.gradients().front());
   error = rerun.fit(error, factor.input);
@@ -152,6 +187,7 @@ void pass_on(const Rerun& rerun, Gradients carried, Errors& errors) {
 
 void carry_errors(const Rerun& rerun, Errors& errors) {
   if (!errors.await(rerun.number()) || !rerun.is_possible() || rerun.has_changed_tensor()) return;
+  if (carry_through_product(rerun, errors)) return;
   const auto convolved = convolved_field(rerun);
   const std::size_t parts = convolved ? parts_to_carry(rerun, *convolved, errors) : 1;
   Gradients carried;

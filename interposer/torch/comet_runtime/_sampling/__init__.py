@@ -11,12 +11,14 @@ from .errors import (
 )
 from .layouts import as_floats, coordinates, flat, laid_out_as, zeros_as
 from .momenta import momentum_of
+from .narrowed import Narrowed
 from .normalisations import batch_norm_groups, inverse_deviation, layer_norm_groups
 from .products import Convolution, FullyConnected, by_feature, half_difference
 
 __all__ = [
     "Convolution",
     "FullyConnected",
+    "Narrowed",
     "add",
     "as_floats",
     "batch_norm_groups",
