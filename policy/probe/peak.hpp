@@ -23,7 +23,8 @@ std::size_t weight_gradient_parts(const Graph& graph, const Node& layer, std::ui
 class ErrorSizes {
  public:
   void note(const GradientSize& error);
-  /// The widest layers set the peak. A node with a gradient of this size holds as few tensors at a time as it can.
+  /// The widest layers set the peak. A node with a gradient of this size holds as few tensors at a time as it
+  /// can.
   [[nodiscard]] bool is_among_widest(std::uint64_t values) const;
   /// While one of those is at work. An error needs few digits.
   [[nodiscard]] bool should_wait_as_bytes(const GradientSize& error) const;

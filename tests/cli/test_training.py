@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import signal
 import sys
@@ -140,3 +141,28 @@ def test_the_demo_compares_plain_with_both_formats_on_an_image_folder():
     assert re.search(r"plain +entropy +fixed_rate\n", text)
     assert summary()["ratio"] > 1
     assert len(list(Path("comet-reports").iterdir())) == 1, "the plain run is plain"
+
+
+def test_the_demo_compares_fine_tuning_with_checkpointing() -> None:
+    import tokenizers
+    import transformers
+
+    words = {str(number): number for number in range(8192)}
+    splitter = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "0"))
+    splitter.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=splitter).save_pretrained("model")
+    transformers.set_seed(0)
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2}
+    transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=len(words), **sizes)).save_pretrained(
+        "model"
+    )
+    Path("text").write_text("1 2 3 4 " * 1024)
+    arguments = ["--model", "model", "--text", "text", "--steps", "4", "--length", "256", "--held-out", "1"]
+    text = run(
+        sys.executable, ROOT / "scripts/side_by_side.py", "--finetune", *arguments, "--learning-rate", "0.01"
+    ).stdout
+    assert re.search(r"plain +checkpoints +libcomet\n", text)
+    plain, *others = map(float, text.partition("Validation loss")[2].split()[:3])
+    assert plain < math.log(len(words)) - 0.1
+    assert others == pytest.approx([plain, plain], abs=0.02)
+    assert summary()["ratio"] > 4

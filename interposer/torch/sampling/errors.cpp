@@ -93,7 +93,8 @@ void Errors::narrow_waiting() {
     for (auto& [slot, waiting] : slots) {
       const Object& error = waiting.error;
       if (waiting.is_narrowed || !is_measurable(error) || !has_long_rows(error)) continue;
-      if (sizes_.should_wait_as_bytes(size_of_gradient(error))) waiting = {arithmetic().call("Narrowed"_name, error), true};
+      if (sizes_.should_wait_as_bytes(size_of_gradient(error)))
+        waiting = {arithmetic().call("Narrowed"_name, error), true};
     }
   }
 }
