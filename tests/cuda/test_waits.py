@@ -97,6 +97,22 @@ def test_other_policies_with_a_fixed_rate_never_wait(policy):
     assert outcome.stored or outcome.of("step")[-1]["estimated_bytes"]
 
 
+@pytest.mark.parametrize("policy", ["auto", "lossless"])
+def test_the_lean_loss_never_waits(policy: str) -> None:
+    def build() -> tuple[torch.nn.Module, object]:
+        model = torch.nn.Embedding(4, 1 << 15)
+
+        def loss() -> torch.Tensor:
+            value = torch.nn.functional.cross_entropy(model(torch.arange(64) % 4), torch.arange(64))
+            assert "TargetLogProbabilities" in value.grad_fn.next_functions[0][0].name()
+            return value
+
+        return model, loss
+
+    waits, _, stored = run(counted, policy, build, 2).value[1]
+    assert (waits, stored) == (0, 8 if policy == "auto" else 0)
+
+
 def test_the_entropy_format_does_wait():
     assert any(waits for waits, _, _ in run(counted, {**SMALL, "format": "entropy"}, resnet, 7).value[1:])
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import subprocess
 import sys
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Callable
 
 import pytest
 import torch

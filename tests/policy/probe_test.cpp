@@ -8,7 +8,9 @@
 #include <utility>
 #include <vector>
 
+#include "policy/lean_loss.hpp"
 #include "policy/probe/parameters.hpp"
+#include "policy/probe/partial_passes.hpp"
 #include "policy/probe/peak.hpp"
 #include "policy/probe/perturbations.hpp"
 #include "policy/probe/visits.hpp"
@@ -248,6 +250,31 @@ TEST(Peak, OnlyAWideMatrixThatIsALeafIsTakenInParts) {
   EXPECT_EQ(weight_gradient_parts(pass.graph, derived, 3 * wide), 1U);
   EXPECT_EQ(weight_gradient_parts(pass.graph, node_of("Convolution", {data, pass.parameter()}), 3 * wide),
             1U);
+}
+
+TEST(PartialPasses, AWeightPassStartsWithinAnInputPass) {
+  Graph graph(16);
+  for (const NodeNumber first : {0U, 4U}) {  // Two micro-batches.
+    graph.add(first, node_of("Tanh", {{Input::Kind::leaf, 10}}));
+    graph.add(first + 1, node_of("Mm", {{Input::Kind::node, first}, {Input::Kind::parameter, 11}}));
+    graph.add(first + 2, node_of("Tanh", {{Input::Kind::node, first + 1}}));
+  }
+  using Numbers = std::vector<NodeNumber>;
+  EXPECT_THAT(nodes_that_run(graph, Numbers{0, 1, 2}, {11}), ElementsAre(1, 2));
+  SplitPasses passes;
+  passes.note_input_pass(graph, Numbers{6});
+  EXPECT_TRUE(passes.were_run(Numbers{5}));
+  EXPECT_FALSE(passes.were_run(Numbers{1}));
+  EXPECT_FALSE(passes.were_run(Numbers{7}));
+}
+
+TEST(LeanLoss, OnlyLargeLogitsAreCutIntoBlocksThatKeepTheirRowsAlignment) {
+  EXPECT_EQ(rows_in_loss_block({.rows = 1023, .classes = 50257, .value_size = 4}), 24U);
+  EXPECT_EQ(rows_in_loss_block({.rows = 1023, .classes = 50257, .value_size = 4, .is_queued = true}), 56U);
+  EXPECT_FALSE(rows_in_loss_block({.rows = 256, .classes = 1000, .value_size = 4}));
+  EXPECT_FALSE(rows_in_loss_block({.rows = 1 << 20, .classes = 10, .value_size = 4}));
+  EXPECT_FALSE(
+      rows_in_loss_block({.rows = 8192, .classes = 8192, .value_size = 4, .has_class_weights = true}));
 }
 
 TEST(Peak, OnlyTheWidestErrorsAreNarrowed) {
