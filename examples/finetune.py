@@ -71,7 +71,7 @@ def build_model(args: argparse.Namespace) -> Any:
     )
 
 
-class StepTimes(TrainerCallback):
+class StepTimes(TrainerCallback):  # type: ignore[misc]
     def __init__(self) -> None:
         self.seconds: list[float] = []
 

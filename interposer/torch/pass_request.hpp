@@ -15,8 +15,6 @@ struct PassRequest {
 
   /// Whether one of `wanted` is a model's weight.
   [[nodiscard]] bool names_parameter() const;
-  /// Whether it asks only for the gradients of activations, as the first half of a split backward pass does.
-  [[nodiscard]] bool is_input_pass() const { return !wanted.empty() && !names_parameter(); }
 
   /// An output, like each of `wanted`, is a tensor or an edge of the graph. These three run side by side.
   std::vector<Object> outputs, roots, gradients;

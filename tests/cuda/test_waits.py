@@ -1,5 +1,7 @@
 """When the host waits for the GPU, and how often it calls the driver. Simulated: see simulated_torch.py."""
 
+from __future__ import annotations
+
 import sys
 import threading
 from pathlib import Path

@@ -99,8 +99,8 @@ class Tiled(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
         parts = []
-        for tile, part in zip(ctx.saved_tensors[0].chunk(2), slope.chunk(2)):
-            tile = tile.detach().requires_grad_()
+        for values, part in zip(ctx.saved_tensors[0].chunk(2), slope.chunk(2)):
+            tile = values.detach().requires_grad_()
             with torch.enable_grad():
                 output = ctx.layers(tile)
             if ctx.weights:
@@ -141,6 +141,12 @@ def after_looks_at_the_last_layer(model: nn.Sequential, x: Tensor, y: Tensor) ->
     loss.backward()
 
 
+def in_two_groups_of_weights(model: nn.Sequential, x: Tensor, y: Tensor) -> None:
+    loss, weights = F.cross_entropy(model(x), y), list(model.parameters())
+    loss.backward(inputs=weights[:2], retain_graph=True)
+    loss.backward(inputs=weights[2:])
+
+
 def through_complex_numbers(model: nn.Sequential, x: Tensor, y: Tensor) -> None:
     x = torch.fft.irfft(torch.fft.rfft(model[:3](x).double())).float()
     F.cross_entropy(model[3:](x), y).backward()
@@ -156,6 +162,7 @@ STEPS = {
     "reentrant": reentrant,
     "selective": selective,
     "after_looks": after_looks_at_the_last_layer,
+    "two_groups": in_two_groups_of_weights,
     "complex": through_complex_numbers,
 }
 
@@ -205,6 +212,30 @@ def test_a_sample_of_tensors_that_are_still_exact_reports_no_noise() -> None:
 
     (sample,) = run(work, {"rules": [{"match": {"op": "Addmm"}, "use": "exact"}]}).of("sample")
     assert "measured_noise" not in sample
+
+
+class Marked(Tensor):
+    pass
+
+
+def test_an_error_that_cannot_be_followed_is_not_taken_for_none() -> None:
+    class Hide(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x.clone())
+        backward = staticmethod(lambda _, slope: slope.as_subclass(Marked))
+
+    def work(is_hidden: bool) -> None:
+        layer = nn.Linear(64, 64)
+        for _ in range(4):
+            x = layer(torch.randn(512, 64))
+            F.elu(Hide.apply(x) if is_hidden else x.clone()).sum().backward()
+
+    followed, hidden = (
+        next(place for place in run(work, "auto", each).places if place["op"] == "Elu")
+        for each in (False, True)
+    )
+    assert followed["encoding"] == "bounded"
+    assert hidden["encoding"] == "none"
+    assert "noise_share" not in hidden
 
 
 def test_wrong_arguments_get_the_engines_own_error() -> None:

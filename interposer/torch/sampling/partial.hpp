@@ -1,7 +1,9 @@
-// Samples an input pass as though it gave the weights their gradients too.
+// Samples a pass that is asked for only some gradients as though it gave every weight that it meets one.
+// Otherwise a layer's input, which only its weight's gradient reads, would look free of noise.
 //
-// The weight passes that follow read the same tensors and the same gradients, errors included. So this
-// measures the whole of a split backward pass, and nothing has to be kept from one part of it to the next.
+// The weight passes that follow an input pass read the same tensors and the same gradients, errors included.
+// So this measures the whole of a split backward pass, and nothing has to be kept from one part of it to the
+// next.
 #pragma once
 
 #include <functional>

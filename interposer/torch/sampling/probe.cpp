@@ -55,7 +55,6 @@ std::set<NodeNumber> Probe::find_running(const PassRequest& request, std::span<c
                          request.keeps_graph)) {
     return {};
   }
-  if (!request.is_input_pass()) return running;
   const auto is_left_out = [&](const Input& input) {
     return input.kind != Input::Kind::constant && !running.contains(input.node) &&
            !wanted.contains(input.node);

@@ -60,7 +60,7 @@ class Probe : public std::enable_shared_from_this<Probe> {
   Errors errors_{pass_};
   NestedErrors nested_{pass_, errors_};
   Coordinates coordinates_;
-  std::set<NodeNumber> incomplete_;  ///< Nodes of an input pass, which leaves out some of their results.
+  std::set<NodeNumber> incomplete_;  ///< Nodes some of whose results the pass leaves out.
   std::vector<Object> handles_;
   bool undoes_draws_ = false;
   ProbeOutcome outcome_;

@@ -26,7 +26,7 @@ class Rows(NamedTuple):
 
 
 def _copy_on_write(tensor: Tensor) -> Tensor:
-    """It shares memory with `tensor` until either is written to. If only one is left then, nothing is copied."""
+    """The two share memory until either is written to. If only one is left by then, nothing is copied."""
     if tensor.untyped_storage().resizable():  # Otherwise NumPy may write to it unseen.
         with contextlib.suppress(RuntimeError):  # As for shared memory.
             return torch._lazy_clone(tensor)

@@ -49,7 +49,7 @@ def zero_unless_finite(error: Tensor, sums: Tensor) -> None:
 
 
 def call_in_whole_pass(hook: Callable[[Tensor], None], gradient: Tensor) -> None:
-    """Calls `hook` from a pass that wants every gradient, on the thread that serves the device of `gradient`."""
+    """Calls `hook` from a pass that wants every gradient, on the thread for the device of `gradient`."""
     leaf = torch.zeros((), device=gradient.device, requires_grad=True)
     leaf.register_hook(hook)  # type: ignore[no-untyped-call]
     engine: Any = torch._C._ImperativeEngine()

@@ -1,4 +1,4 @@
-"""An error that waits for its node in a byte a value. Each step takes a slice at a time, to spare the peak."""
+"""An error that waits for its node in a byte a value. It is converted in slices, to spare the peak."""
 
 from __future__ import annotations
 
