@@ -30,6 +30,7 @@ static const std::initializer_list<Operator> rows = {
   {.autograd = "Addmm", .fx = "addmm", .saved = {{"mat1", linear}, {"mat2", weight}}, .weight = 2,
    .layer_arguments = "alpha", .operand = linear},
   {.autograd = "Bmm", .fx = "bmm", .saved = {{"self mat2", product}}, .traits = bilinear, .operand = product},
+  {.autograd = "GroupedMm", .saved = {{"self", linear}, {"mat2", weight}}},
   {.autograd = "Baddbmm Addbmm", .saved = {{"batch1 batch2", product}}},
   {.autograd = "ScaledDotProductFlashAttentionForCpu ScaledDotProductFlashAttention "
                "ScaledDotProductEfficientAttention ScaledDotProductCudnnAttention FlashAttention "
