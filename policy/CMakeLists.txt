@@ -5,7 +5,8 @@ target_sources(comet_policy PRIVATE lean_loss.cpp)
 
 target_sources(comet_policy PRIVATE operators/operator.cpp operators/table.cpp)
 
-target_sources(comet_policy PRIVATE graph/graph.cpp graph/hazards.cpp graph/readers.cpp graph/value_checks.cpp)
+target_sources(comet_policy PRIVATE graph/graph.cpp graph/hazards.cpp graph/readers.cpp graph/value_checks.cpp
+                                    graph/weights.cpp)
 
 target_sources(comet_policy PRIVATE probe/parameters.cpp probe/partial_passes.cpp probe/peak.cpp
                                     probe/perturbations.cpp probe/visits.cpp)

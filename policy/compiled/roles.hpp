@@ -24,4 +24,8 @@ NodeSet recomputed_nodes(const TracedGraph& backward);
 std::vector<ReadingNode> readers_of(const GraphPair& graphs, const SavedValue& saved,
                                     const NodeSet& recomputed);
 
+/// The nodes whose results give a slope that may vanish before a hazard, if they are saved: see
+/// policy/graph/hazards.hpp.
+NodeSet endangered_values(const TracedGraph& forward);
+
 }  // namespace comet::compiled

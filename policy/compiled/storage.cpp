@@ -48,8 +48,9 @@ NodeSet bases_that_the_script_gets(const GraphPair& graphs) {
 }
 
 std::vector<ReadingNode> readers_if_stored(const GraphPair& graphs, const SavedValue& saved,
-                                           const NodeSet& recomputed) {
+                                           const NodeSet& recomputed, const NodeSet& endangered) {
   if (!saved.placeholder || !is_worth_storing(graphs.forward, saved.node)) return {};
+  if (endangered.contains(graphs.forward.producer_of(saved.node))) return {};
   const TracedTensor& tensor = *graphs.forward[saved.node].tensor;
   const NodeList& users = graphs.backward.users_of(*saved.placeholder);
   if (users.empty() || !tensor.shape_is_known) return {};
@@ -65,6 +66,7 @@ std::vector<Storage> saved_storages(const GraphPair& graphs, const std::set<std:
   const NodeSet activations = activations_of(forward, weights);
   const NodeSet held = bases_that_the_script_gets(graphs);
   const NodeSet recomputed = recomputed_nodes(graphs.backward);
+  const NodeSet endangered = endangered_values(forward);
   std::vector<Storage> storages;
   std::map<NodeNumber, std::size_t> index_of_base;
   for (const SavedValue& saved : graphs.saved_values()) {
@@ -73,7 +75,8 @@ std::vector<Storage> saved_storages(const GraphPair& graphs, const std::set<std:
     if (!forward.is_call(forward.producer_of(saved.node))) continue;  // An input, or a copy of one.
     const auto [entry, is_new] = index_of_base.emplace(base, storages.size());
     if (is_new) storages.push_back({base, {}});
-    storages[entry->second].views.push_back({saved, readers_if_stored(graphs, saved, recomputed)});
+    storages[entry->second].views.push_back(
+        {saved, readers_if_stored(graphs, saved, recomputed, endangered)});
   }
   return storages;
 }

@@ -7,6 +7,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "policy/graph/hazards.hpp"
+
 namespace comet::compiled {
 namespace {
 
@@ -34,6 +36,19 @@ Node to_shared_node(const TracedNode& traced) {
   return node;
 }
 
+Reduction reduction_in(const std::vector<TracedNode>& nodes, NodeNumber number, const Operator& op) {
+  const TracedNode& node = nodes[number];
+  if (!op.is(trait::reduces | trait::reduces_squares) || node.sources.empty()) return {};
+  const auto& input = nodes[node.sources.front()].tensor;
+  if (!input) return {};
+  std::vector<std::int64_t> dims;
+  if (const auto dim = std::ranges::find(node.arguments, "dim", &Argument::name);
+      dim != node.arguments.end()) {
+    dims.assign(dim->numbers.begin(), dim->numbers.end());
+  }
+  return reduction_of(input->shape, dims);
+}
+
 }  // namespace
 
 std::int64_t TracedTensor::values() const {
@@ -50,7 +65,9 @@ TracedGraph::TracedGraph(std::vector<TracedNode> nodes)
       if (source >= node) throw std::invalid_argument(nodes_[node].label + " reads a later node");
       users_[source].push_back(node);
     }
-    graph_.add(node, to_shared_node(nodes_[node]));
+    Node shared = to_shared_node(nodes_[node]);
+    shared.reduction = reduction_in(nodes_, node, *shared.op);
+    graph_.add(node, shared);
   }
 }
 

@@ -73,6 +73,7 @@ class TracedGraph {
   [[nodiscard]] const NodeList& users_of(NodeNumber node) const { return users_[node]; }
 
   /// For the questions that eager code asks too. Its inputs are the positional arguments.
+  [[nodiscard]] const Graph& shared_graph() const { return graph_; }
   [[nodiscard]] const Node& shared_node(NodeNumber node) const { return *graph_.find(node); }
   [[nodiscard]] const Operator& op(NodeNumber node) const { return *shared_node(node).op; }
 

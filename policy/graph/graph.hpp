@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "policy/operators/operator.hpp"
@@ -35,10 +36,20 @@ struct Setting {
   double first = 0, last = 0;
 };
 
+/// What a sum, a mean or a norm runs over.
+struct Reduction {
+  std::uint64_t values = 0;  ///< For each result. 0 if that is not known.
+  bool covers_rows = false;  ///< Whether the last dimension is among those that it reduces.
+};
+
 struct Node {
   const Operator* op = &unlisted_operator();
   bool is_custom = false;  ///< Whether its backward is the program's own code.
   bool saves_tensors = false;
+  bool saves_activations =
+      false;                ///< Of a custom node, once it is labelled: large tensors other than weights.
+  bool broadcasts = false;  ///< Of a product or a quotient, once it is labelled: one side is far smaller.
+  Reduction reduction;
   std::vector<Input> inputs;
   /// One for each name in `op->settings`. One that is a tensor, or was not given, is absent.
   std::vector<std::optional<Setting>> settings;
@@ -55,6 +66,9 @@ class Graph {
   void add(NodeNumber number, const Node& node);
   /// Each gives null for what is not a node that it holds.
   [[nodiscard]] const Node* find(NodeNumber number) const;
+  [[nodiscard]] Node* find(NodeNumber number) {
+    return const_cast<Node*>(std::as_const(*this).find(number));
+  }  // NOLINT(*-const-cast)
   [[nodiscard]] const Node* find(const Input& input) const {
     return input.kind == Input::Kind::node ? find(input.node) : nullptr;
   }

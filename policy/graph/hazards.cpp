@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
+#include <iterator>
 
 namespace comet {
 namespace {
@@ -10,6 +10,11 @@ namespace {
 // How many nodes back a proof that a value is positive may go.
 constexpr int deepest_proof = 6;
 constexpr double largest_exponent = 1 << 20;
+// A sum of this many squares is never much smaller than its terms' errors.
+constexpr std::uint64_t least_statistic = 16;
+// These bound the work for one node. A formula has fewer nodes; what goes on is a stream of residual blocks.
+constexpr std::size_t most_endangered = 256;
+constexpr std::size_t longest_formula = 24;
 
 bool is_positive(const Graph& graph, const Input& input, int depth) {
   if (input.kind == Input::Kind::constant) return true;  // Such as the epsilon under a root.
@@ -20,6 +25,167 @@ bool is_positive(const Graph& graph, const Input& input, int depth) {
            return is_positive(graph, each, depth - 1);
          });
 }
+
+bool is_square(const Node& node) {
+  return whole_exponent(node) == 2 ||
+         (node.op->is(trait::multiplies) && node.inputs.size() == 2 && node.inputs[0] == node.inputs[1]);
+}
+
+bool is_not_understood(const Node& node) {
+  return node.is_custom ? node.saves_activations : node.saves_tensors && node.op == &unlisted_operator();
+}
+
+/// The one input that is not a constant, if there is just one.
+std::optional<Input> sole_variable(const Node& node) {
+  const auto is_variable = [](const Input& input) { return input.kind != Input::Kind::constant; };
+  if (std::ranges::count_if(node.inputs, is_variable) != 1) return std::nullopt;
+  return *std::ranges::find_if(node.inputs, is_variable);
+}
+
+/// Whether it sums many squares or exponentials, as a normalisation or a softmax does.
+bool is_statistic(const Graph& graph, const Node& node) {
+  if (node.reduction.values < least_statistic || node.inputs.empty()) return false;
+  if (node.op->is(trait::reduces_squares)) return true;
+  const Node* term = graph.find(graph.origin_of(node.inputs.front()));
+  return term != nullptr && (is_square(*term) || (term->op->is(trait::spreads) && !term->op->pole &&
+                                                  !term->op->is(trait::saturates)));
+}
+
+/// Whether it is a function of one statistic and constants, such as a normalisation's divisor.
+bool follows_from_statistic(const Graph& graph, Input input) {
+  for (std::size_t nodes = 0; nodes < longest_formula; ++nodes) {
+    const Node* node = graph.find(input);
+    if (node == nullptr || node->op->is(trait::layer)) break;
+    if (is_statistic(graph, *node)) return true;
+    const auto variable = sole_variable(*node);
+    if (!variable) break;
+    input = *variable;
+  }
+  return false;
+}
+
+/// `input`'s node and those before it, nearest first, up to `most`. It goes past those for which `passes`
+/// holds.
+template <class Passes>
+std::vector<NodeNumber> nodes_before(const Graph& graph, const Input& input, std::size_t most,
+                                     Passes passes) {
+  std::vector<NodeNumber> nodes;
+  if (graph.find(input) != nullptr) nodes.push_back(input.node);
+  for (std::size_t index = 0; index < nodes.size() && nodes.size() < most; ++index) {
+    const Node& node = *graph.find(nodes[index]);
+    if (!passes(node)) continue;
+    for (const Input& earlier : node.inputs) {
+      if (graph.find(earlier) != nullptr && std::ranges::find(nodes, earlier.node) == nodes.end()) {
+        nodes.push_back(earlier.node);
+      }
+    }
+  }
+  return nodes;
+}
+
+/// Whether its values may span orders of magnitude, as an exponential's or a reciprocal's do.
+bool is_spread(const Graph& graph, const Input& input) {
+  const auto keeps_spread = [](const Node& node) {
+    return node.op->is(trait::value_by_value | trait::rearranges | trait::casts) &&
+           (!node.op->is(trait::adds | trait::subtracts) || sole_variable(node));
+  };
+  return std::ranges::any_of(nodes_before(graph, input, longest_formula, keeps_spread), [&](NodeNumber each) {
+    const Node& node = *graph.find(each);
+    if (!node.op->is(trait::spreads)) return false;
+    if (!node.op->pole) return true;
+    const auto at_pole = input_at_pole(node);
+    return at_pole && at_pole->kind == Input::Kind::node && !follows_from_statistic(graph, *at_pole);
+  });
+}
+
+/// Whether it is a product or a quotient of two variables, one of which scales the other by orders of
+/// magnitude.
+bool has_spread_factor(const Graph& graph, const Node& node) {
+  if (node.inputs.size() != 2 || !node.op->is(trait::scales) || node.broadcasts || sole_variable(node)) {
+    return false;
+  }
+  if (const auto divisor = input_at_pole(node)) return !follows_from_statistic(graph, *divisor);
+  return is_spread(graph, node.inputs[0]) || is_spread(graph, node.inputs[1]);
+}
+
+bool is_difference(const Graph& graph, const Node& node) {
+  const auto is_negated = [&](const Input& input) {
+    const Node* source = graph.find(input);
+    return source != nullptr && source->op->is(trait::negates);
+  };
+  return node.inputs.size() >= 2 &&
+         (node.op->is(trait::subtracts) ||
+          (node.op->is(trait::adds) && std::ranges::any_of(node.inputs, is_negated)));
+}
+
+/// Where both sides come from one value, their slopes cancel, but the errors in them do not.
+void add_cancelling_nodes(const Graph& graph, const Node& difference, std::vector<Endangered>& found) {
+  const auto is_formula = [](const Node& node) { return !node.op->is(trait::layer); };
+  auto first = nodes_before(graph, difference.inputs[0], longest_formula, is_formula);
+  auto second = nodes_before(graph, difference.inputs[1], longest_formula, is_formula);
+  std::ranges::sort(first);
+  std::ranges::sort(second);
+  std::vector<NodeNumber> shared;
+  std::ranges::set_intersection(first, second, std::back_inserter(shared));
+  if (shared.empty()) return;
+  for (const auto& side : {first, second}) {
+    for (const NodeNumber node : side) {
+      if (node > shared.back() && is_formula(*graph.find(node))) found.push_back({node, Caution::exact});
+    }
+  }
+}
+
+/// Follows a hazard against the direction of the forward pass.
+class Upstream {
+ public:
+  Upstream(const Graph& graph, Caution caution, std::vector<Endangered>& found)
+      : graph_(graph), caution_(caution), found_(found) {}
+
+  void visit_from(const Input& input) {
+    const auto nodes =
+        nodes_before(graph_, input, most_endangered, [&](const Node& node) { return passes(node); });
+    for (std::size_t index = 0; index < nodes.size(); ++index) {
+      const Node& node = *graph_.find(nodes[index]);
+      if (is_statistic(graph_, node)) {
+        add_terms(nodes[index], node);
+      } else if (passes(node)) {
+        found_.push_back({nodes[index], caution_});
+      } else if (index < longest_formula) {
+        // The last layer meets a gradient with a few huge values, but its error is in no special place.
+        found_.push_back({nodes[index], Caution::until_measured});
+      }
+    }
+  }
+
+ private:
+  /// A weighted sum of positive values, as in a filter bank, can still be tiny. One of mixed signs is tiny
+  /// only by chance, and then its terms are not.
+  [[nodiscard]] bool passes(const Node& node) const {
+    if (is_statistic(graph_, node)) return false;
+    if (!node.is_custom && !node.op->is(trait::layer)) return true;
+    return std::ranges::all_of(node.inputs,
+                               [&](const Input& input) { return is_positive(graph_, input, deepest_proof); });
+  }
+
+  /// A bound follows a row's size, so it suits the terms of a statistic of rows. But a whole row may
+  /// saturate.
+  void add_terms(NodeNumber number, const Node& statistic) {
+    const Input terms = graph_.origin_of(statistic.inputs.front());
+    if (!statistic.reduction.covers_rows) {
+      found_.push_back({statistic.op->is(trait::reduces_squares) ? number : terms.node, caution_});
+    }
+    const auto is_link = [](const Node& node) {
+      return !node.op->is(trait::layer) && (sole_variable(node) || is_square(node));
+    };
+    for (const NodeNumber each : nodes_before(graph_, terms, longest_formula, is_link)) {
+      if (graph_.find(each)->op->is(trait::saturates)) found_.push_back({each, caution_});
+    }
+  }
+
+  const Graph& graph_;
+  Caution caution_;
+  std::vector<Endangered>& found_;
+};
 
 }  // namespace
 
@@ -37,10 +203,7 @@ std::optional<Input> input_at_pole(const Node& node) {
 }
 
 bool is_always_positive(const Node& node) {
-  if (node.op->is(trait::power)) return whole_exponent(node).value_or(1) % 2 == 0;
-  const bool is_square =
-      node.op->is(trait::multiplies) && node.inputs.size() == 2 && node.inputs[0] == node.inputs[1];
-  return is_square || node.op->is(trait::positive);
+  return whole_exponent(node).value_or(1) % 2 == 0 || is_square(node) || node.op->is(trait::positive);
 }
 
 bool may_reach_pole(const Graph& graph, const Node& node) {
@@ -48,23 +211,44 @@ bool may_reach_pole(const Graph& graph, const Node& node) {
   return input && !is_positive(graph, *input, deepest_proof);
 }
 
-std::vector<NodeNumber> flat_nodes_before_pole(const Graph& graph, const Node& node) {
-  std::vector<NodeNumber> flat;
-  const auto at_pole = input_at_pole(node);
-  if (!at_pole) return flat;
-  std::vector<Input> ahead{*at_pole};
-  for (std::size_t distance = 0; distance < hazard_reach && !ahead.empty(); ++distance) {
-    for (const Input& input : std::exchange(ahead, {})) {
-      const Node* source = graph.find(input);
-      if (source == nullptr) continue;
-      if (source->op->is(trait::flat)) flat.push_back(input.node);
-      if (!source->op->is(trait::value_by_value | trait::rearranges | trait::casts)) continue;
-      for (const Input& earlier : source->inputs) {
-        if (std::ranges::find(ahead, earlier) == ahead.end()) ahead.push_back(earlier);
-      }
-    }
+Reduction reduction_of(std::span<const std::int64_t> shape, std::span<const std::int64_t> dims) {
+  const auto rank = static_cast<std::int64_t>(shape.size());
+  Reduction reduction{.values = 1};
+  for (std::int64_t axis = 0; axis < rank; ++axis) {
+    const auto is_axis = [&](std::int64_t dim) { return dim == axis || dim == axis - rank; };
+    if (!dims.empty() && std::ranges::none_of(dims, is_axis)) continue;
+    reduction.values *= static_cast<std::uint64_t>(shape[static_cast<std::size_t>(axis)]);
+    reduction.covers_rows = axis == rank - 1;
   }
-  return flat;
+  return reduction;
+}
+
+bool may_endanger(const Node& node) {
+  return node.op->pole || node.op->is(trait::multiplies | trait::adds | trait::subtracts) ||
+         is_not_understood(node);
+}
+
+std::vector<Endangered> endangered_before(const Graph& graph, const Input& input, Caution caution) {
+  std::vector<Endangered> found;
+  Upstream(graph, caution, found).visit_from(input);
+  return found;
+}
+
+std::vector<Endangered> endangered_by(const Graph& graph, NodeNumber number) {
+  std::vector<Endangered> found;
+  const Node* node = graph.find(number);
+  if (node == nullptr) return found;
+  if (is_not_understood(*node)) {
+    for (const Input& input : node->inputs) Upstream(graph, Caution::until_measured, found).visit_from(input);
+  } else if (has_spread_factor(graph, *node)) {
+    found.push_back({number, Caution::exact});
+    for (const Input& input : node->inputs) Upstream(graph, Caution::exact, found).visit_from(input);
+  } else if (const auto at_pole = input_at_pole(*node)) {
+    Upstream(graph, Caution::exact, found).visit_from(*at_pole);
+  } else if (is_difference(graph, *node)) {
+    add_cancelling_nodes(graph, *node, found);
+  }
+  return found;
 }
 
 }  // namespace comet

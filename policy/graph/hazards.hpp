@@ -1,18 +1,23 @@
 // Finds where a small error in a saved tensor could ruin the gradient.
 //
 // A sample shows that only after the harm is done, and may miss an error that is rare and huge.
+//
+// Most bounds let a value err by a share of its neighbours' size. That is harmless while the gradient that
+// multiplies the error is of one size too, and while the result does not cancel. Three things break this:
+//   - A pole, as in log(p): the gradient is huge just where the slope that gave p is tiny.
+//   - A factor that spans orders of magnitude, as in (x - mean)^2 * exp(-s).
+//   - A difference of two functions of one value, as in x - tanh(x).
+// Each endangers all that leads to it, back to the last layer, which mixes values of both signs.
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "policy/graph/graph.hpp"
 
 namespace comet {
-
-/// The most nodes that are looked at between a flat operator and one with a pole.
-inline constexpr std::size_t hazard_reach = 8;
 
 /// Of a square or a higher whole power.
 std::optional<int> whole_exponent(const Node& node);
@@ -26,8 +31,30 @@ bool is_always_positive(const Node& node);
 /// Whether it has a pole, and what it reads there is not a sum or product in which nothing can cancel.
 bool may_reach_pole(const Graph& graph, const Node& node);
 
-/// The flat operators whose results reach this node's pole with nothing in between that averages. Where their
-/// slope vanishes the node's may be huge, and it would multiply the error in theirs.
-std::vector<NodeNumber> flat_nodes_before_pole(const Graph& graph, const Node& node);
+/// Of a tensor of this shape, over `dims`, which may count from the end. No `dims` stands for all.
+Reduction reduction_of(std::span<const std::int64_t> shape, std::span<const std::int64_t> dims);
+
+/// How far the tensors that a node saved can be trusted to a bound.
+enum class Caution : std::uint8_t {
+  none,
+  until_measured,  ///< They stay exact until a sample has shown what they bear.
+  exact,
+};
+
+struct Endangered {
+  NodeNumber node = 0;
+  Caution caution = Caution::none;
+
+  bool operator==(const Endangered&) const = default;
+};
+
+/// Whether `endangered_by` could find anything. It is quick.
+bool may_endanger(const Node& node);
+
+/// The nodes that the node of this number endangers, perhaps itself among them.
+std::vector<Endangered> endangered_by(const Graph& graph, NodeNumber number);
+
+/// The nodes that a pole at `input` would endanger. `caution` says how sure it is that there is one.
+std::vector<Endangered> endangered_before(const Graph& graph, const Input& input, Caution caution);
 
 }  // namespace comet

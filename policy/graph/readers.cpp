@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
+#include <numeric>
 #include <optional>
 
 #include "policy/graph/hazards.hpp"
+#include "policy/graph/weights.hpp"
 
 namespace comet {
 namespace {
@@ -74,7 +77,9 @@ bool follows_product(const Graph& graph, const Node& node) {
   return source != nullptr && source->op->is(trait::multiplies);
 }
 
-Role role_in_graph(const Graph& graph, const Node& node, std::string_view field) {
+Role role_in_graph(const Graph& graph, const Node& node, const SavedField& saved) {
+  if (saved.is_weight || (saved.is_constant && multiplies_activation(graph, node))) return Role::weight;
+  const std::string_view field = saved.name;
   const Role usual = node.op->role_of(field);
   // Only the weight's gradient reads the values of a convolution's input.
   if (usual == Role::convolution && has_frozen_weight(node)) return Role::shape;
@@ -91,10 +96,13 @@ bool tolerates_error(const SavedFields& fields) {
 
 }  // namespace
 
+std::int64_t SavedField::values() const {
+  return std::reduce(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies{});
+}
+
 Reader reader_of(const Graph& graph, const Node& node, const SavedField& field,
                  std::span<const SavedField> all) {
-  Reader reader{.role = field.is_weight ? Role::weight : role_in_graph(graph, node, field.name),
-                .may_write = node.op->is(trait::writes_saved)};
+  Reader reader{.role = role_in_graph(graph, node, field), .may_write = node.op->is(trait::writes_saved)};
   if (reader.role == Role::interval) {
     const auto interval = interval_of(node);
     reader.role = interval ? Role::interval : Role::delicate;

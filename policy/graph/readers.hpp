@@ -14,7 +14,10 @@ namespace comet {
 struct SavedField {
   std::string_view name;
   std::span<const std::int64_t> shape, strides;
-  bool is_weight = false;  ///< Whether it is a copy of a parameter.
+  bool is_weight = false;    ///< Whether `is_made_of_weights` holds of it.
+  bool is_constant = false;  ///< Whether it needs no gradient, and so has no past in the graph.
+
+  [[nodiscard]] std::int64_t values() const;
 };
 
 /// `field` is among `all`, which are the node's. The caller fills in the place.

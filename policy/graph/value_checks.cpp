@@ -13,6 +13,17 @@ using enum Measurement::Kind;
 constexpr double largest_logits = 32;
 // A normalised tensor's RMS over its deviation.
 constexpr double largest_offset = 8;
+// The same for the flattest channel, where channels lie side by side and so share a bound.
+constexpr double largest_channel_offset = 64;
+// Any other tensor's RMS over its variation. What follows may well take the common part away.
+constexpr double largest_common_part = 16;
+// Over fewer values a normalisation takes most of its gradient away again, and none of the error.
+constexpr std::int64_t least_group = 16;
+// Under this mean slope, as a share of the results' mean square, the first bound's error would rival the
+// slope.
+constexpr double least_slope = 0.15;
+// A constant factor's largest magnitude over its typical one.
+constexpr double largest_spread = 100;
 // A value this many times below the largest, which counts as 10 at least, is taken for a mask.
 constexpr double mask_over_values = 100;
 constexpr double least_scale_of_values = 10;
@@ -39,13 +50,37 @@ bool has_large_logits(const Node& node, std::span<const SavedField> fields, std:
 }
 
 /// A bound follows the RMS, but a normalisation sees only the deviation from the mean.
-bool is_far_from_zero(std::span<const SavedField> fields, std::size_t index, const Measure& measure) {
+std::optional<Role> role_before_normalisation(Role role, std::span<const SavedField> fields,
+                                              std::size_t index, const Measure& measure) {
   auto inverse_deviations = index_of(fields, "result2");
   if (!inverse_deviations) inverse_deviations = index_of(fields, "result1");  // Where there is no mean.
-  if (!inverse_deviations) return false;
+  if (!inverse_deviations) return std::nullopt;
+  const SavedField& input = fields[index];
+  if (input.values() < least_group * fields[*inverse_deviations].values()) return Role::delicate;
   const auto figures =
-      measure(std::array{Measurement{root_mean_square, index}, Measurement{median, *inverse_deviations}});
-  return !figures.empty() && figures[0] * figures[1] > largest_offset;
+      measure(std::array{Measurement{root_mean_square, index}, Measurement{median, *inverse_deviations},
+                         Measurement{most, *inverse_deviations}});
+  if (figures.empty()) return std::nullopt;
+  const bool interleaves_channels =
+      role == Role::batch_norm && input.strides.size() > 1 && input.strides[1] == 1;
+  const bool is_unusual = figures[0] * figures[1] > largest_offset ||
+                          (interleaves_channels && figures[0] * figures[2] > largest_channel_offset);
+  return is_unusual ? std::optional(Role::unknown) : std::nullopt;
+}
+
+/// The slope is y (1 - y) for a sigmoid or a softmax, and 1 - y^2 for tanh. Where nearly all of it has
+/// vanished, its error has not.
+bool is_saturated(const Node& node, std::size_t index, const Measure& measure) {
+  const auto figures = measure(std::array{Measurement{root_mean_square, index}, Measurement{mean, index}});
+  if (figures.empty()) return false;
+  const double mean_square = figures[0] * figures[0];
+  return (node.op->is(trait::positive) ? figures[1] : 1) - mean_square < least_slope * mean_square;
+}
+
+bool is_nearly_constant(std::size_t index, const Measure& measure) {
+  const auto figures =
+      measure(std::array{Measurement{root_mean_square, index}, Measurement{variation, index}});
+  return !figures.empty() && figures[0] > largest_common_part * figures[1];
 }
 
 bool holds_mask(std::size_t index, const Measure& measure) {
@@ -59,11 +94,32 @@ bool holds_mask(std::size_t index, const Measure& measure) {
 std::optional<Role> role_from_values(const Node& node, Role role, std::span<const SavedField> fields,
                                      std::size_t index, const Measure& measure) {
   if (role == Role::attention && has_large_logits(node, fields, index, measure)) return Role::delicate;
-  if ((role == Role::batch_norm || role == Role::layer_norm) && is_far_from_zero(fields, index, measure)) {
-    return Role::unknown;
+  if (role == Role::batch_norm || role == Role::layer_norm) {
+    return role_before_normalisation(role, fields, index, measure);
   }
-  if ((role == Role::product || role == Role::smooth) && holds_mask(index, measure)) return Role::pointwise;
+  const bool is_formula = role == Role::product || role == Role::smooth;
+  if (is_formula && holds_mask(index, measure)) return Role::pointwise;
+  if ((is_formula || role == Role::pointwise) && node.op->is(trait::saturates) &&
+      is_saturated(node, index, measure)) {
+    return role == Role::pointwise ? Role::delicate : Role::unknown;
+  }
+  if ((is_formula || role == Role::linear || role == Role::attention) && is_nearly_constant(index, measure)) {
+    return role == Role::attention ? Role::delicate : Role::unknown;
+  }
   return std::nullopt;
+}
+
+bool is_spread_constant(const Node& node, std::span<const SavedField> fields, std::size_t index,
+                        const Measure& measure) {
+  if (!fields[index].is_constant || !node.op->is(trait::scales)) return false;
+  const auto figures =
+      measure(std::array{Measurement{typical, index}, Measurement{least, index}, Measurement{most, index}});
+  if (figures.empty()) return false;
+  const bool is_divisor = node.op->pole && fields[index].name == "other";
+  if (is_divisor) return figures[1] < figures[0] / largest_spread;
+  // A table of sines has tiny typical values, but magnifies nothing.
+  const double largest = std::max(-figures[1], figures[2]);
+  return largest > 1 && largest > largest_spread * figures[0];
 }
 
 }  // namespace comet

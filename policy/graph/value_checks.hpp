@@ -13,7 +13,17 @@
 namespace comet {
 
 struct Measurement {
-  enum class Kind : std::uint8_t { root_mean_square, median, least, most };
+  enum class Kind : std::uint8_t {
+    root_mean_square,
+    mean,
+    median,
+    least,
+    most,
+    /// The RMS about the means of its rows, or about those of its columns if that is less.
+    variation,
+    /// The median magnitude of some of the values that are not zero.
+    typical,
+  };
 
   Kind kind;
   std::size_t field;  ///< Its index among the node's.
@@ -25,5 +35,10 @@ using Measure = std::function<std::vector<double>(std::span<const Measurement>)>
 /// The stricter role that the values of `fields[index]` call for, if they do.
 std::optional<Role> role_from_values(const Node& node, Role role, std::span<const SavedField> fields,
                                      std::size_t index, const Measure& measure);
+
+/// Whether `fields[index]` is a constant that scales the node's other input by orders of magnitude, as the
+/// weights of a relative error do. It endangers that input as a pole would.
+bool is_spread_constant(const Node& node, std::span<const SavedField> fields, std::size_t index,
+                        const Measure& measure);
 
 }  // namespace comet

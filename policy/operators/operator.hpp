@@ -28,11 +28,12 @@ enum Trait : std::uint32_t {
   rearranges = 1U << 0,
   /// Its result is its first input in another type.
   casts = 1U << 1,
-  /// Each value of its result depends on one value of each input, or on a few neighbours. Nothing averages an
-  /// extreme value away. The two traits above imply it.
+  /// Each value of its result depends on one value of each input, or on a few neighbours. The two traits
+  /// above
+  /// imply it.
   value_by_value = 1U << 2,
-  /// Its slope vanishes somewhere, and that of an operator with a pole may be huge just there.
-  flat = 1U << 3,
+  /// Its slope follows from its result, and vanishes as that nears 1; or 0 if it is `positive`, and else -1.
+  saturates = 1U << 3,
   /// Its slope jumps somewhere, as ReLU's does.
   kink = 1U << 4,
   /// A small change of its input changes its result little, although no saved field has a role that says so.
@@ -56,6 +57,16 @@ enum Trait : std::uint32_t {
   runs_once = 1U << 13,
   /// A normalisation whose weight has one value for each channel, and not one for each value of a group.
   scales_channels = 1U << 14,
+  /// It mixes many values, with weights of both signs. What lies between two layers is a formula.
+  layer = 1U << 15,
+  /// Its last two inputs are matrices or vectors, which it multiplies.
+  matrix_product = 1U << 16,
+  /// Its results span orders of magnitude where its input's do not, or where that nears its pole.
+  spreads = 1U << 17,
+  /// It sums or averages over the dimensions `dim`; or it does so with its input's squares, as a norm does.
+  reduces = 1U << 18,
+  reduces_squares = 1U << 19,
+  negates = 1U << 30,
 
   // A compiled graph writes formulas out in plain operators. These traits say what each does there.
 

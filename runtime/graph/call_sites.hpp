@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "policy/graph/graph.hpp"
+#include "policy/graph/hazards.hpp"
 #include "policy/place.hpp"
 #include "runtime/core.hpp"
 
@@ -29,7 +30,8 @@ struct CallSite {
   struct Field {
     std::string op, name;
     bool has_been_checked = false;      ///< For hazards in its values.
-    std::optional<Role> stricter_role;  ///< What a hazard puts in place of its usual one.
+    std::optional<Role> stricter_role;  ///< What its values put in place of its usual one.
+    Caution caution = Caution::none;    ///< What the nodes that follow it call for.
     std::vector<std::pair<Role, PlaceId>> places;
   };
 

@@ -3,104 +3,158 @@
 #include <algorithm>
 #include <utility>
 
-#include "policy/graph/hazards.hpp"
-
 namespace comet {
 namespace {
 
 // Some nodes never turn up: dead ends, and in-place operators on views.
 constexpr std::size_t most_expected = 1024;
+// A formula that has not shown its hazard within this many further layers, or nodes, is taken to have none.
+constexpr std::uint64_t held_back_layers = 3;
+constexpr NodeNumber held_back_nodes = 48;
+// A factor with this many times fewer values than the other is one for each row, or the like.
+constexpr std::int64_t least_broadcast = 16;
+
+bool bears_error(Role role) {
+  return shapes_input_gradient(role) || role == Role::linear || role == Role::convolution;
+}
+
+Role with_caution(Role role, Caution caution) {
+  if (caution == Caution::none || !bears_error(role)) return role;
+  if (caution == Caution::exact) return shapes_input_gradient(role) ? Role::delicate : Role::unknown;
+  // These two start from a fine bound, which a sample's must not loosen.
+  return role == Role::pointwise || role == Role::attention ? role : Role::unknown;
+}
+
+/// What only its saved tensors tell of a node. A factor that is missing from them is a small one.
+void note_shapes(Node& node, const NodeContents& contents) {
+  const std::span<const SavedField> fields = contents.fields;
+  if (node.op->is(trait::scales) && !fields.empty()) {
+    const auto [fewest, most] = std::ranges::minmax(fields, {}, &SavedField::values);
+    node.broadcasts = fields.size() == 1 || most.values() >= least_broadcast * fewest.values();
+  }
+  if (!node.op->is(trait::reduces_squares)) return;
+  const auto input = std::ranges::find(fields, "self", &SavedField::name);
+  if (input != fields.end()) node.reduction = reduction_of(input->shape, contents.reduced_dims);
+}
 
 }  // namespace
 
 void StepGraph::add_node(NodeNumber number, const Node& node) {
   graph_.add(number, node);
-  if (node.op->pole) new_poles_.push_back(number);
+  labels_of(number).clear();
+  if (node.is_custom || may_endanger(node)) new_hazards_.push_back(number);
+  if (node.op->is(trait::layer)) ++layers_;
 }
 
-void StepGraph::expect_label(NodeNumber number, Save save) {
+std::vector<StepGraph::Label>& StepGraph::labels_of(NodeNumber number) {
+  const std::size_t slot = number % capacity;
+  if (slot >= labels_.size()) labels_.resize(slot + 1);
+  return labels_[slot];
+}
+
+void StepGraph::expect_label(NodeNumber number, Save save, const Input& producer) {
   if (expected_.size() >= most_expected) expected_.pop_front();
   auto position = expected_.end();
-  while (position != expected_.begin() && std::prev(position)->first > number) --position;
-  expected_.emplace(position, number, save);
+  while (position != expected_.begin() && std::prev(position)->node > number) --position;
+  expected_.insert(position, {number, save, producer});
 }
 
 std::vector<Save> StepGraph::take_expected(NodeNumber number) {
-  const auto found = std::ranges::equal_range(expected_, number, {}, &std::pair<NodeNumber, Save>::first);
+  const auto found = std::ranges::equal_range(expected_, number, {}, &Expected::node);
   std::vector<Save> saves;
   saves.reserve(found.size());
-  for (const auto& [node, save] : found) saves.push_back(save);
+  for (const Expected& each : found) saves.push_back(each.save);
   expected_.erase(found.begin(), found.end());
   return saves;
 }
 
+void StepGraph::check_values(const Node& node, const Label& label, const NodeContents& contents,
+                             std::size_t index, const Measure& measure) {
+  CallSite::Field& field = *label.field;
+  field.stricter_role = role_from_values(node, label.reader.role, contents.fields, index, measure);
+  if (is_spread_constant(node, contents.fields, index, measure)) {
+    field.stricter_role = Role::delicate;
+    behind_spread_constants_.insert(behind_spread_constants_.end(), node.inputs.begin(), node.inputs.end());
+  }
+  field.has_been_checked = true;
+}
+
 void StepGraph::label(NodeNumber number, const NodeContents& contents, const Measure& measure) {
-  const Node* node = graph_.find(number);
+  Node* node = graph_.find(number);
   if (node == nullptr) return;
+  note_shapes(*node, contents);
   for (std::size_t index = 0; index < contents.fields.size(); ++index) {
     const SavedField& field = contents.fields[index];
     const Save& save = contents.saves[index];
     if (save.site == nullptr) continue;
-    const Label label{number, save, &save.site->field(contents.op, field.name),
-                      reader_of(graph_, *node, field, contents.fields)};
+    Label label{number, save, &save.site->field(contents.op, field.name),
+                reader_of(graph_, *node, field, contents.fields)};
     const bool is_new = !label.field->has_been_checked;
-    if (is_new) {
-      label.field->stricter_role =
-          role_from_values(*node, label.reader.role, contents.fields, index, measure);
-      label.field->has_been_checked = true;
+    if (is_new) check_values(*node, label, contents, index, measure);
+    const bool is_tolerant = bears_error(label.reader.role);
+    if (is_tolerant && is_new) {
+      held_back_.push_back({number, layers_});
+    } else {
+      send(label);
     }
-    const bool is_flat = label.reader.role == Role::smooth && node->op->is(trait::flat);
-    if (is_flat && is_new) {
-      held_back_.push_back(label);
-      continue;
-    }
-    if (is_flat) {
-      if (recent_flat_.size() >= hazard_reach) recent_flat_.pop_front();
-      recent_flat_.push_back(label);
-    }
-    send(label);
+    if (is_tolerant) labels_of(number).push_back(label);
   }
 }
 
-void StepGraph::label_custom(std::string_view op, std::span<const Save> saves) {
+void StepGraph::label_custom(NodeNumber number, std::string_view op, std::span<const Save> saves) {
+  if (Node* node = graph_.find(number)) {
+    node->saves_activations = std::ranges::any_of(saves, &Save::is_large_activation);
+  }
   for (const Save& save : saves) {
     sites_.label(save.handle, *save.site, save.site->field(op, ""),
                  {.role = Role::opaque, .may_write = true});
   }
 }
 
-void StepGraph::send(const Label& label) {
+void StepGraph::send(Label& label, Caution at_least) {
   Reader reader = label.reader;
-  reader.role = label.field->stricter_role.value_or(reader.role);
+  const CallSite::Field& field = *label.field;
+  reader.role = with_caution(field.stricter_role.value_or(reader.role), std::max(field.caution, at_least));
   if (label.save.site->feeds_loss && shapes_input_gradient(reader.role)) reader.role = Role::delicate;
   sites_.label(label.save.handle, *label.save.site, *label.field, reader);
+  label.is_sent = true;
 }
 
-void StepGraph::make_exact(NodeNumber flat_node) {
-  for (const Label& label : held_back_) {
-    if (label.node == flat_node) label.field->stricter_role = Role::delicate;
+void StepGraph::heed(std::span<const Endangered> endangered) {
+  for (const auto& [node, caution] : endangered) {
+    for (Label& label : labels_of(node)) {
+      label.field->caution = std::max(label.field->caution, caution);
+      if (label.is_sent) send(label);  // In time for this step too, unless the tensor has been stored.
+    }
   }
-  for (const Label& label : recent_flat_) {
-    if (label.node != flat_node || label.field->stricter_role == Role::delicate) continue;
-    label.field->stricter_role = Role::delicate;
-    send(label);  // In time for this step too, unless the tensor has been stored.
-  }
+}
+
+/// A node joins the graph only once something that follows it saves a tensor. That of a side loss, such as
+/// the entropy of a gate, may not do so until backward starts, and could be anything.
+bool StepGraph::may_have_unseen_hazard(NodeNumber number, NodeNumber newest) const {
+  const auto later = std::ranges::upper_bound(expected_, number, {}, &Expected::node);
+  return std::any_of(later, expected_.end(), [&](const Expected& each) {
+    if (each.node >= newest) return false;
+    const auto endangered = endangered_before(graph_, each.producer, Caution::exact);
+    return std::ranges::find(endangered, Endangered{number, Caution::exact}) != endangered.end();
+  });
 }
 
 void StepGraph::settle(std::optional<NodeNumber> newest) {
-  for (const NodeNumber number : new_poles_) {
-    const Node* node = graph_.find(number);
-    if (node == nullptr || (held_back_.empty() && recent_flat_.empty())) continue;
-    for (const NodeNumber flat_node : flat_nodes_before_pole(graph_, *node)) make_exact(flat_node);
-  }
-  new_poles_.clear();
-  for (const Label& label : std::exchange(held_back_, {})) {
-    if (newest && *newest <= label.node + hazard_reach) {
-      held_back_.push_back(label);
-    } else {
-      send(label);
+  for (const NodeNumber number : new_hazards_) heed(endangered_by(graph_, number));
+  new_hazards_.clear();
+  for (const Input& input : behind_spread_constants_) heed(endangered_before(graph_, input, Caution::exact));
+  behind_spread_constants_.clear();
+  std::erase_if(held_back_, [&](const HeldBack& held) {
+    if (newest && *newest <= held.node + held_back_nodes && layers_ < held.layers_before + held_back_layers) {
+      return false;
     }
-  }
+    const bool is_in_doubt = newest && may_have_unseen_hazard(held.node, *newest);
+    for (Label& label : labels_of(held.node)) {
+      if (!label.is_sent) send(label, is_in_doubt ? Caution::until_measured : Caution::none);
+    }
+    return true;
+  });
 }
 
 }  // namespace comet

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <optional>
 #include <span>
@@ -13,6 +14,7 @@
 #include <vector>
 
 #include "policy/graph/graph.hpp"
+#include "policy/graph/hazards.hpp"
 #include "policy/graph/readers.hpp"
 #include "policy/graph/value_checks.hpp"
 #include "runtime/graph/call_sites.hpp"
@@ -23,6 +25,7 @@ namespace comet {
 struct Save {
   Handle handle;
   CallSite* site = nullptr;  ///< Null if it is to get no label.
+  bool is_large_activation = false;
 };
 
 /// What a node saved. The two spans run side by side.
@@ -30,6 +33,7 @@ struct NodeContents {
   std::string_view op;  ///< As rules and the report name it.
   std::span<const SavedField> fields;
   std::span<const Save> saves;
+  std::span<const std::int64_t> reduced_dims;  ///< Of a norm or a variance.
 };
 
 /// Each thread has its own, as each numbers its own nodes. It takes the core's lock where it needs it.
@@ -47,7 +51,8 @@ class StepGraph {
   }
   void add_node(NodeNumber number, const Node& node);
 
-  void expect_label(NodeNumber number, Save save);
+  /// `producer` computed the tensor that the node of this number saves.
+  void expect_label(NodeNumber number, Save save, const Input& producer = {});
   /// The saves that have been waiting for this node. They wait no longer.
   std::vector<Save> take_expected(NodeNumber number);
 
@@ -59,7 +64,7 @@ class StepGraph {
   /// The nodes that it reads must have been added. `measure` is called only for a field that is new.
   void label(NodeNumber number, const NodeContents& contents, const Measure& measure);
   /// For a node whose backward is the program's own code, which could do anything with its tensors.
-  void label_custom(std::string_view op, std::span<const Save> saves);
+  void label_custom(NodeNumber number, std::string_view op, std::span<const Save> saves);
 
   /// To be called after each batch of nodes and labels. `newest` is the number of the node that is being
   /// built, or absent once the forward pass is over.
@@ -71,17 +76,37 @@ class StepGraph {
     Save save;
     CallSite::Field* field = nullptr;
     Reader reader;
+    bool is_sent = false;
   };
 
-  void send(const Label& label);
-  void make_exact(NodeNumber flat_node);
+  struct Expected {
+    NodeNumber node = 0;
+    Save save;
+    Input producer;
+  };
+
+  /// A node that saves at a new place. Its labels wait until it is known what follows it.
+  struct HeldBack {
+    NodeNumber node = 0;
+    std::uint64_t layers_before = 0;
+  };
+
+  void check_values(const Node& node, const Label& label, const NodeContents& contents, std::size_t index,
+                    const Measure& measure);
+  std::vector<Label>& labels_of(NodeNumber number);
+  void send(Label& label, Caution at_least = Caution::none);
+  void heed(std::span<const Endangered> endangered);
+  [[nodiscard]] bool may_have_unseen_hazard(NodeNumber number, NodeNumber newest) const;
 
   CallSites& sites_;
   Graph graph_{capacity};
-  std::deque<std::pair<NodeNumber, Save>> expected_;  ///< Oldest first.
-  std::vector<NodeNumber> new_poles_;
-  std::deque<Label> recent_flat_;
-  std::vector<Label> held_back_;  ///< Of flat operators at new places, until what follows them is known.
+  std::deque<Expected> expected_;  ///< Oldest first.
+  std::vector<NodeNumber> new_hazards_;
+  std::vector<Input> behind_spread_constants_;
+  /// Those that a hazard could change, in slots like the graph's.
+  std::vector<std::vector<Label>> labels_;
+  std::vector<HeldBack> held_back_;
+  std::uint64_t layers_ = 0;  ///< So far.
 };
 
 }  // namespace comet

@@ -1,20 +1,17 @@
-// What a graph answers about roles, hazards and checkpointed regions.
+// What a graph answers about roles, weights and checkpointed regions.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <array>
-#include <map>
 
-#include "policy/graph/hazards.hpp"
 #include "policy/graph/readers.hpp"
-#include "policy/graph/value_checks.hpp"
+#include "policy/graph/weights.hpp"
 #include "tests/policy/graph_builder.hpp"
 
 namespace comet::test {
 namespace {
 
 using testing::ElementsAre;
-using testing::IsEmpty;
 
 constexpr std::array<std::int64_t, 4> image_shape{8, 16, 10, 12};
 constexpr std::array<std::int64_t, 4> channels_first{1920, 120, 12, 1};
@@ -99,14 +96,25 @@ TEST_F(Questions, WritingIsAFactApartFromTheRole) {
   EXPECT_TRUE(reserve.may_write);
 }
 
-TEST_F(Questions, AFlatOperatorIsFoundBehindAPoleUnlessSomethingAverages) {
-  const Input sigmoid = add("Sigmoid", {leaf});
-  const auto before = [&](const Input& pole) { return flat_nodes_before_pole(add.graph, add[pole]); };
-  EXPECT_THAT(before(add("Log", {add("Rsub", {add("View", {sigmoid})})})), ElementsAre(sigmoid.node));
-  EXPECT_THAT(before(add("Div", {leaf, sigmoid})), ElementsAre(sigmoid.node));
-  EXPECT_THAT(before(add("Div", {sigmoid, leaf})), IsEmpty());
-  EXPECT_THAT(before(add("Log", {add("Mean", {sigmoid})})), IsEmpty());
-  EXPECT_THAT(before(add("Pow", {sigmoid}, {number(2)})), IsEmpty());
+TEST_F(Questions, WhatIsComputedFromParametersAloneIsAWeight) {
+  const Input adapter = add("Mul", {add("Mm", {parameter, parameter}), constant});
+  EXPECT_TRUE(is_made_of_weights(add.graph, add("Add", {constant, adapter})));
+  EXPECT_TRUE(is_made_of_weights(add.graph, add("Index", {add("Cat", {parameter, parameter})})));
+  EXPECT_FALSE(is_made_of_weights(add.graph, add("Mm", {constant, parameter})));
+  EXPECT_FALSE(is_made_of_weights(add.graph, add("Add", {add("Embedding", {parameter}), parameter})));
+  EXPECT_FALSE(is_made_of_weights(add.graph, add("Mul", {leaf, parameter})));
+}
+
+TEST_F(Questions, DataThatWasOnlyAddedToAParameterSoonCountsAsAnActivation) {
+  Input hidden = add("Add", {constant, parameter});
+  for (int layer = 0; layer < 3; ++layer) hidden = add("Mm", {hidden, parameter});
+  EXPECT_FALSE(is_made_of_weights(add.graph, hidden));
+}
+
+TEST_F(Questions, AConstantIsAWeightBesideAnActivationAndTheBatchBesideAWeight) {
+  const SavedField constant_self{"self", image_shape, channels_first, false, true};
+  EXPECT_EQ(reader(add("Bmm", {constant, add("Relu", {leaf})}), constant_self).role, Role::weight);
+  EXPECT_EQ(reader(add("Mm", {constant, add("T", {parameter})}), constant_self).role, Role::linear);
 }
 
 TEST_F(Questions, ARootOfSquaresCannotReachItsPoleButOneOfADifferenceCan) {
@@ -124,43 +132,6 @@ TEST_F(Questions, ARegionIsAsStrictAsWhatItsNodesDo) {
   }
   EXPECT_EQ(in_region(add("Topk", {leaf})), Role::delicate);
   EXPECT_EQ(in_region(add("Clamp", {leaf})), Role::delicate);
-}
-
-/// `figures` has one for each field, whatever is measured of it, but for the least value.
-std::optional<Role> from_values(const Node& node, const std::map<std::string_view, double>& figures,
-                                std::size_t index, double least = 0) {
-  std::vector<SavedField> fields;
-  for (const auto& [name, figure] : figures) fields.push_back(field_named(name));
-  const auto measure = [&](std::span<const Measurement> wanted) {
-    std::vector<double> found;
-    for (const auto& [kind, field] : wanted) {
-      found.push_back(kind == Measurement::Kind::least ? least : figures.at(fields[field].name));
-    }
-    return found;
-  };
-  return role_from_values(node, node.op->role_of(fields[index].name), fields, index, measure);
-}
-
-TEST(Values, LargeLogitsKeepTheQueryAndTheKeyExact) {
-  const Node attention = node_of("FlashAttention", {leaf, leaf, leaf}, {std::nullopt});
-  EXPECT_EQ(from_values(attention, {{"key", 5}, {"query", 5}, {"value", 99}}, 0), std::nullopt);
-  EXPECT_EQ(from_values(attention, {{"key", 6}, {"query", 6}, {"value", 99}}, 0), Role::delicate);
-  EXPECT_EQ(from_values(attention, {{"key", 6}, {"query", 6}, {"value", 99}}, 2), std::nullopt);
-  const Node unscaled = node_of("FlashAttention", {leaf, leaf, leaf}, {number(1)});
-  EXPECT_EQ(from_values(unscaled, {{"key", 5}, {"query", 5}}, 1), Role::delicate);
-}
-
-TEST(Values, ANormalisedTensorFarFromZeroIsExactUntilMeasured) {
-  const Node norm = node_of("NativeLayerNorm", {leaf});
-  EXPECT_EQ(from_values(norm, {{"input", 3}, {"result1", 99}, {"result2", 1}}, 0), std::nullopt);
-  EXPECT_EQ(from_values(norm, {{"input", 50}, {"result1", 0}, {"result2", 1}}, 0), Role::unknown);
-}
-
-TEST(Values, AFactorThatHoldsAMaskIsBoundedValueByValue) {
-  const Node product = node_of("Mul", {leaf, leaf});
-  EXPECT_EQ(from_values(product, {{"self", 4}}, 0, -4), std::nullopt);
-  EXPECT_EQ(from_values(product, {{"self", 4}}, 0, -1e4), Role::pointwise);
-  EXPECT_EQ(from_values(product, {{"self", 4}}, 0, -3e38), std::nullopt);
 }
 
 }  // namespace

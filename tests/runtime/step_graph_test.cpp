@@ -33,13 +33,22 @@ class Step : public testing::Test {
                                     Input input) {
     const Save save = save_at(site);
     const Input node = add(op, {input});
+    bool was_measured = false;
     step.label(node.node, {op, std::array{SavedField{field, shape, strides}}, std::array{save}},
                [&](auto wanted) {
-                 ++measurements;
-                 return std::vector<double>(wanted.size(), 1);
+                 was_measured = true;
+                 return std::vector<double>(wanted.size(), 0.5);
                });
+    measurements += was_measured ? 1 : 0;
     step.settle(next);
     return {node, save};
+  }
+
+  /// The same, as the last node of a forward pass.
+  Save settled(CallSite& site, std::string_view op, std::string_view field) {
+    const Save save = add_saving(site, op, field, leaf).second;
+    step.settle(std::nullopt);
+    return save;
   }
 
   Save checkpoint_input(CallSite& site, Saver saver) {
@@ -76,7 +85,7 @@ TEST_F(Step, APlaceIsLookedAtOnceAndKeepsItsNumber) {
   CallSite& site = new_site();
   std::set<PlaceId> places;
   for (int each = 0; each < 5; ++each) {
-    const Reader label = label_of(add_saving(site, "Gelu", "self", leaf).second).value_or(Reader{});
+    const Reader label = label_of(settled(site, "Gelu", "self")).value_or(Reader{});
     EXPECT_EQ(label.role, Role::smooth);
     places.insert(label.place);
   }
@@ -100,7 +109,7 @@ TEST_F(Step, SavesWaitForTheirOwnNodeInAnyOrder) {
   EXPECT_EQ(step.take_expected(7).size(), 0);
 }
 
-TEST_F(Step, ANewFlatPlaceWaitsToSeeWhetherAPoleFollows) {
+TEST_F(Step, ANewPlaceWaitsToSeeWhetherAPoleFollows) {
   const auto [sigmoid, before_log] = add_saving(new_site(), "Sigmoid", "result", leaf);
   const Save alone = add_saving(new_site(), "Sigmoid", "result", leaf).second;
   EXPECT_EQ(role_of(before_log), std::nullopt);
@@ -109,6 +118,25 @@ TEST_F(Step, ANewFlatPlaceWaitsToSeeWhetherAPoleFollows) {
   EXPECT_EQ(role_of(before_log), Role::delicate);
   EXPECT_EQ(role_of(alone), Role::smooth);
   EXPECT_EQ(role_of(add_saving(*before_log.site, "Sigmoid", "result", leaf).second), Role::delicate);
+}
+
+TEST_F(Step, ANewPlaceWaitsForNoMoreThanAFewLayers) {
+  auto [hidden, save] = add_saving(new_site(), "Gelu", "self", leaf);
+  for (int layer = 0; layer < 3; ++layer) {
+    EXPECT_EQ(role_of(save), std::nullopt);
+    hidden = add("Mm", {hidden, parameter});
+    step.settle(next);
+  }
+  EXPECT_EQ(role_of(save), Role::smooth);
+}
+
+TEST_F(Step, WhatLeadsToANodeThatHasNotTurnedUpIsExactUntilMeasured) {
+  auto [hidden, save] = add_saving(new_site(), "Sigmoid", "result", leaf);
+  const Input shifted = add("Add", {hidden, constant});
+  step.expect_label(next++, save_at(new_site()), shifted);
+  for (int layer = 0; layer < 3; ++layer) hidden = add("Mm", {hidden, parameter});
+  step.settle(next);
+  EXPECT_EQ(role_of(save), Role::unknown);
 }
 
 TEST_F(Step, APoleThatAppearsInALaterStepIsHeededAtOnce) {
@@ -132,13 +160,13 @@ TEST_F(Step, ATensorThatIsFreedBeforeItsLabelGetsNone) {
 TEST_F(Step, WhatShapesALossMadeOfDerivativesIsExact) {
   CallSite& site = new_site();
   site.feeds_loss = true;
-  EXPECT_EQ(role_of(add_saving(site, "Gelu", "self", leaf).second), Role::delicate);
-  EXPECT_EQ(role_of(add_saving(site, "Mm", "self", leaf).second), Role::linear);
+  EXPECT_EQ(role_of(settled(site, "Gelu", "self")), Role::delicate);
+  EXPECT_EQ(role_of(settled(site, "Mm", "self")), Role::linear);
 }
 
 TEST_F(Step, ACustomFunctionsTensorsAreOpaqueAndMayBeWritten) {
   const Save save = save_at(new_site());
-  step.label_custom("Swish", std::array{save});
+  step.label_custom(0, "Swish", std::array{save});
   const Reader label = label_of(save).value_or(Reader{});
   EXPECT_EQ(Core::Locked(core).policy().place(label.place).op, "Swish");
   EXPECT_EQ(label.role, Role::opaque);

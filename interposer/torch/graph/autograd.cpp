@@ -6,6 +6,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "policy/graph/hazards.hpp"
+
 namespace comet::pytorch {
 namespace {
 
@@ -30,6 +32,8 @@ NodeClass describe_class(const Object& node) {
   const auto has = [&](std::string_view prefix, std::string_view name) {
     return std::ranges::binary_search(attributes, std::string(prefix) + std::string(name));
   };
+  described.has_dims = has(value_prefix, "dim");
+  described.has_input_shape = has(value_prefix, "self_sym_sizes");
   for (const std::string& attribute : attributes) {
     if (!attribute.starts_with(slot_prefix)) continue;
     const std::string name = attribute.substr(slot_prefix.size());
@@ -77,6 +81,21 @@ std::string operator_name(const Object& node) {
   return name;
 }
 
+std::vector<std::int64_t> signed_integers(const Object& tuple) {
+  std::vector<std::int64_t> integers(tuple.size());
+  for (std::size_t index = 0; index < integers.size(); ++index) {
+    integers[index] =
+        static_cast<std::int64_t>(python::unless_failed(PyLong_AsUnsignedLongLongMask(tuple[index].get())));
+  }
+  return integers;
+}
+
+std::vector<std::int64_t> reduced_dims(const Object& node) {
+  if (!NodeClass::of(node).has_dims) return {};
+  const Object dims = node.attr("_saved_dim"_name);
+  return dims.is_none() ? std::vector<std::int64_t>{} : signed_integers(dims);
+}
+
 Input input_from(const Object& target, std::uint32_t result) {
   if (target.is_none()) return {};
   if (!target.has_type(internals().accumulator_class)) return {Input::Kind::node, number_of(target), result};
@@ -104,6 +123,10 @@ void walk(std::span<const Object> roots, const std::function<bool(NodeNumber)>& 
     described.op = node_class.op;
     described.is_custom = node_class.is_custom;
     described.saves_tensors = !node_class.fields.empty();
+    described.reduction = node_class.op->is(trait::reduces) && node_class.has_input_shape
+                              ? reduction_of(signed_integers(reached.node.attr("_saved_self_sym_sizes"_name)),
+                                             reduced_dims(reached.node))
+                              : Reduction{};
     described.inputs.clear();
     const Object edges = reached.node.attr("next_functions"_name);
     for (std::size_t index = 0, count = edges.size(); index < count; ++index) {

@@ -22,6 +22,7 @@ struct NodeClass {
 
   const Operator* op = &unlisted_operator();
   bool is_custom = false;
+  bool has_dims = false, has_input_shape = false;  ///< Whether it shows them.
   std::string name;  ///< Empty for a Python function, whose class the script may make anew at any time.
   std::vector<Field> fields;  ///< Those that usually hold activations come first.
   std::vector<Object>
@@ -32,6 +33,11 @@ struct NodeClass {
 
 /// As rules and the report name it: "Relu" for ReluBackward0.
 std::string operator_name(const Object& node);
+
+/// A list of dimensions or the like, as a node shows it. It shows -1 as 2^64 - 1.
+std::vector<std::int64_t> signed_integers(const Object& tuple);
+/// The argument `dim` of a reduction. Empty if it reduces all.
+std::vector<std::int64_t> reduced_dims(const Object& node);
 
 /// What a gradient's edge leads to. `target` is a node or None.
 Input input_from(const Object& target, std::uint32_t result = 0);

@@ -37,7 +37,8 @@ Followed followed_by(const Reached& reached, std::size_t expected) {
         needs_all |= StepGraph::needs_other_fields(*node_class.op, site->field(node_class.name, field.name));
       }
       saved->complete_layout();
-      followed.fields.push_back({field.name, saved->layout.shape, saved->layout.strides, saved->is_weight});
+      followed.fields.push_back(
+          {field.name, saved->layout.shape, saved->layout.strides, saved->is_weight, saved->is_constant});
       followed.saves.push_back(saved->save);
       followed.packed.push_back(std::move(packed));
     }
@@ -47,7 +48,8 @@ Followed followed_by(const Reached& reached, std::size_t expected) {
 
 /// It waits for a GPU, since even the first step must not be stored under the wrong role.
 std::vector<double> measure(const Followed& followed, std::span<const Measurement> measurements) {
-  constexpr auto names = std::to_array<std::string_view>({"root_mean_square", "median", "least", "most"});
+  constexpr auto names = std::to_array<std::string_view>(
+      {"root_mean_square", "mean", "median", "least", "most", "variation", "typical"});
   std::vector<std::tuple<std::string_view, Object>> requests;
   for (const auto& [kind, field] : measurements) {
     const Saved& saved = Saved::Class::get(followed.packed[field]);
@@ -71,13 +73,15 @@ void label_node(StepGraph& step, const Reached& reached) {
   const std::vector<Save> expected = step.take_expected(reached.number);
   if (expected.empty()) return;
   if (reached.node_class->is_custom) {
-    step.label_custom(operator_name(reached.node), expected);
+    step.label_custom(reached.number, operator_name(reached.node), expected);
     return;
   }
   // An older PyTorch shows a node's contents only through its unpack hook, so that must be known to be ours.
   if (!internals().shows_packed_objects && !is_any_alive(expected)) return;
   const Followed followed = followed_by(reached, expected.size());
-  step.label(reached.number, {reached.node_class->name, followed.fields, followed.saves},
+  const auto dims = reached.node_class->op->is(trait::reduces_squares) ? reduced_dims(reached.node)
+                                                                       : std::vector<std::int64_t>{};
+  step.label(reached.number, {reached.node_class->name, followed.fields, followed.saves, dims},
              [&](std::span<const Measurement> measurements) { return measure(followed, measurements); });
   if (!reached.node_class->op->computed_again.empty()) drop_workspace(reached);
 }

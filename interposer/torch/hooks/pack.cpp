@@ -8,6 +8,7 @@
 #include "interposer/torch/hooks/tap.hpp"
 #include "interposer/torch/pytorch/unseen.hpp"
 #include "interposer/torch/sampling/earliest_layer.hpp"
+#include "policy/graph/weights.hpp"
 
 namespace comet::pytorch {
 namespace {
@@ -49,13 +50,15 @@ void follow_in_graph(Saved& saved, Storage& storage, std::size_t size, const Pro
   saved.save.site = &shared.stack.locate(frame);
   storage.add(saved, size);
   thread.awaits_graph = true;
-  if (caller.saver == Saver::node) thread.step.expect_label(saved.node, saved.save);
+  saved.is_constant = producer.node.is_none();
+  saved.save.is_large_activation = !saved.is_constant && size >= shared.core.settings().min_tensor_size;
+  if (caller.saver == Saver::node) thread.step.expect_label(saved.node, saved.save, producer.input);
 
   // Reading `grad_fn` makes a new node for a view whose base has changed.
   const NodeNumber next = producer.input.node > saved.node ? internals().next_node_number() : saved.node + 1;
   const NodeNumber first_incomplete = caller.has_node ? saved.node : next;
   extend_graph(producer.node, producer.input, first_incomplete, next);
-  saved.is_weight = thread.step.graph().origin_of(producer.input).kind == Input::Kind::parameter;
+  saved.is_weight = is_made_of_weights(thread.step.graph(), producer.input);
   thread.checkpoints.note_save(caller.saver, first_incomplete);
   if (caller.saver == Saver::node) {
     note_shortcut(saved, producer.node, producer.input);

@@ -45,7 +45,7 @@ struct Saved {
   std::shared_ptr<Storage> storage;
   Save save;  ///< It has no site if the core wants no label for it.
   Layout layout;
-  bool is_weight = false;
+  bool is_weight = false, is_constant = false;
   std::int64_t version_when_restored = 0;
   std::shared_ptr<Object> shortcut;  ///< See sampling/earliest_layer.hpp.
 

@@ -27,10 +27,28 @@ def _root_mean_square(tensor: Tensor) -> Tensor:
     return torch.sqrt(rows.square().sum() / tensor.numel())
 
 
+def _variation(tensor: Tensor) -> Tensor:
+    whole = _root_mean_square(tensor)
+    means = [
+        tensor.mean(dim, dtype=torch.float32) for dim in range(-tensor.dim(), 0)[-2:] if tensor.size(dim) > 1
+    ]
+    common = torch.stack([whole * 0, *map(_root_mean_square, means)]).max()
+    return (whole.square() - common.square()).clamp_min(0).sqrt()
+
+
+def _typical(tensor: Tensor) -> Tensor:
+    count = tensor.numel()
+    some = tensor.take(torch.arange(0, count, (count >> 12) | 1, device=tensor.device)).float().abs()
+    return some.masked_fill(some == 0, torch.nan).nanmedian()
+
+
 def measure(requests: Sequence[tuple[str, Tensor]]) -> list[float]:
     """The figures that policy/graph/value_checks.hpp asks for. It waits for a GPU once."""
     kinds = {
         "root_mean_square": _root_mean_square,
+        "mean": torch.mean,
+        "variation": _variation,
+        "typical": _typical,
         "median": torch.median,
         "least": torch.min,
         "most": torch.max,
