@@ -161,7 +161,7 @@ Proposal Auto::propose(const Request& request) const {
     if (reader.role == Role::batch_norm) swing = batch_norm_swing;
     // A region may take a logarithm of its input, or add a mask that dwarfs the other values.
     pointwise |= reader.role == Role::pointwise || is_checkpoint(reader);
-    unknown |= reader.role == Role::unknown;
+    unknown |= reader.role == Role::unknown || reader.needs_sample;
   }
   if (!(budget_ > 0)) return {};
   const auto learnt = places_.find(request.readers.front().place);

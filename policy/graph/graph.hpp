@@ -49,6 +49,7 @@ struct Node {
   bool saves_activations =
       false;                ///< Of a custom node, once it is labelled: large tensors other than weights.
   bool broadcasts = false;  ///< Of a product or a quotient, once it is labelled: one side is far smaller.
+  bool has_spread_constant = false;  ///< Once it is labelled: see value_checks.hpp.
   Reduction reduction;
   std::vector<Input> inputs;
   /// One for each name in `op->settings`. One that is a tensor, or was not given, is absent.

@@ -31,6 +31,13 @@ bool is_square(const Node& node) {
          (node.op->is(trait::multiplies) && node.inputs.size() == 2 && node.inputs[0] == node.inputs[1]);
 }
 
+bool is_exponential(const Node& node) {
+  return node.op->is(trait::spreads) && !node.op->pole && !node.op->is(trait::saturates);
+}
+
+/// Whether it is part of a formula, and its slope comes from a tensor of its own size that it saved.
+bool saves_slope(const Node& node) { return node.saves_tensors && !node.op->is(trait::layer) && !node.broadcasts; }
+
 bool is_not_understood(const Node& node) {
   return node.is_custom ? node.saves_activations : node.saves_tensors && node.op == &unlisted_operator();
 }
@@ -47,8 +54,7 @@ bool is_statistic(const Graph& graph, const Node& node) {
   if (node.reduction.values < least_statistic || node.inputs.empty()) return false;
   if (node.op->is(trait::reduces_squares)) return true;
   const Node* term = graph.find(graph.origin_of(node.inputs.front()));
-  return term != nullptr && (is_square(*term) || (term->op->is(trait::spreads) && !term->op->pole &&
-                                                  !term->op->is(trait::saturates)));
+  return term != nullptr && (is_square(*term) || is_exponential(*term));
 }
 
 /// Whether it is a function of one statistic and constants, such as a normalisation's divisor.
@@ -106,6 +112,21 @@ bool has_spread_factor(const Graph& graph, const Node& node) {
   }
   if (const auto divisor = input_at_pole(node)) return !follows_from_statistic(graph, *divisor);
   return is_spread(graph, node.inputs[0]) || is_spread(graph, node.inputs[1]);
+}
+
+/// Whether a formula with a huge slope in some places gave it. There the next slope tends to be tiny, as in
+/// tanh(1 / x) or sqrt(x)^2, and its error is multiplied on the way back.
+bool is_steep(const Graph& graph, const Input& input) {
+  const auto is_link = [](const Node& node) {
+    const bool joins = node.broadcasts || node.op->is(trait::adds | trait::subtracts);
+    return !node.op->is(trait::layer) && !node.is_custom && (!joins || sole_variable(node));
+  };
+  return std::ranges::any_of(nodes_before(graph, input, longest_formula, is_link), [&](NodeNumber each) {
+    const Node& node = *graph.find(each);
+    if (node.has_spread_constant || is_exponential(node)) return true;
+    const auto at_pole = input_at_pole(node);
+    return at_pole && at_pole->kind != Input::Kind::constant && !follows_from_statistic(graph, *at_pole);
+  });
 }
 
 bool is_difference(const Graph& graph, const Node& node) {
@@ -224,8 +245,8 @@ Reduction reduction_of(std::span<const std::int64_t> shape, std::span<const std:
 }
 
 bool may_endanger(const Node& node) {
-  return node.op->pole || node.op->is(trait::multiplies | trait::adds | trait::subtracts) ||
-         is_not_understood(node);
+  return node.op->pole || node.op->is(trait::scales | trait::adds | trait::subtracts) ||
+         saves_slope(node) || is_not_understood(node);
 }
 
 std::vector<Endangered> endangered_before(const Graph& graph, const Input& input, Caution caution) {
@@ -240,13 +261,17 @@ std::vector<Endangered> endangered_by(const Graph& graph, NodeNumber number) {
   if (node == nullptr) return found;
   if (is_not_understood(*node)) {
     for (const Input& input : node->inputs) Upstream(graph, Caution::until_measured, found).visit_from(input);
-  } else if (has_spread_factor(graph, *node)) {
+  } else if (node->has_spread_constant || has_spread_factor(graph, *node)) {
     found.push_back({number, Caution::exact});
     for (const Input& input : node->inputs) Upstream(graph, Caution::exact, found).visit_from(input);
   } else if (const auto at_pole = input_at_pole(*node)) {
     Upstream(graph, Caution::exact, found).visit_from(*at_pole);
   } else if (is_difference(graph, *node)) {
     add_cancelling_nodes(graph, *node, found);
+  }
+  if (saves_slope(*node) &&
+      std::ranges::any_of(node->inputs, [&](const Input& input) { return is_steep(graph, input); })) {
+    found.push_back({number, Caution::exact});
   }
   return found;
 }

@@ -7,7 +7,8 @@
 //   - A pole, as in log(p): the gradient is huge just where the slope that gave p is tiny.
 //   - A factor that spans orders of magnitude, as in (x - mean)^2 * exp(-s).
 //   - A difference of two functions of one value, as in x - tanh(x).
-// Each endangers all that leads to it, back to the last layer, which mixes values of both signs.
+// Each endangers all that leads to it, back to the last layer, which mixes values of both signs. The first
+// two endanger the rest of their formula too.
 #pragma once
 
 #include <cstdint>

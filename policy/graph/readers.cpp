@@ -103,6 +103,7 @@ std::int64_t SavedField::values() const {
 Reader reader_of(const Graph& graph, const Node& node, const SavedField& field,
                  std::span<const SavedField> all) {
   Reader reader{.role = role_in_graph(graph, node, field), .may_write = node.op->is(trait::writes_saved)};
+  reader.follows_its_source = reader.role == Role::delicate && node.op->is(trait::delicate_after_product);
   if (reader.role == Role::interval) {
     const auto interval = interval_of(node);
     reader.role = interval ? Role::interval : Role::delicate;

@@ -11,6 +11,8 @@ using enum Measurement::Kind;
 
 // At this RMS, the first bound moves attention's logits by 0.4.
 constexpr double largest_logits = 32;
+// From here on, a softmax may be so sharp that most of its gradient cancels.
+constexpr double sharp_logits = 10;
 // A normalised tensor's RMS over its deviation.
 constexpr double largest_offset = 8;
 // The same for the flattest channel, where channels lie side by side and so share a bound.
@@ -22,6 +24,8 @@ constexpr std::int64_t least_group = 16;
 // Under this mean slope, as a share of the results' mean square, the first bound's error would rival the
 // slope.
 constexpr double least_slope = 0.15;
+// A result this near to its limit came from a huge input, whose cause may magnify its error as well.
+constexpr double at_limit = 1e-6;
 // A constant factor's largest magnitude over its typical one.
 constexpr double largest_spread = 100;
 // A value this many times below the largest, which counts as 10 at least, is taken for a mask.
@@ -36,17 +40,20 @@ std::optional<std::size_t> index_of(std::span<const SavedField> fields, std::str
 }
 
 /// Backward computes the logits again, and exponentiates them against an exact normaliser.
-bool has_large_logits(const Node& node, std::span<const SavedField> fields, std::size_t index,
-                      const Measure& measure) {
+ValueFinding check_attention(const Node& node, std::span<const SavedField> fields, std::size_t index,
+                             const Measure& measure) {
   const auto query = index_of(fields, "query");
   const auto key = index_of(fields, "key");
-  if (!query || !key || (index != query && index != key)) return false;
+  if (!query || !key) return {};
   const auto figures =
       measure(std::array{Measurement{root_mean_square, *query}, Measurement{root_mean_square, *key}});
+  if (figures.empty()) return {};
   const double scale = node.setting("scale").value_or(Setting{}).first;
   const double over_usual_scale =
-      scale != 0 ? scale * std::sqrt(static_cast<double>(fields[index].shape.back())) : 1;
-  return !figures.empty() && figures[0] * figures[1] * over_usual_scale > largest_logits;
+      scale != 0 ? scale * std::sqrt(static_cast<double>(fields[*query].shape.back())) : 1;
+  const double logits = figures[0] * figures[1] * over_usual_scale;
+  if (logits > largest_logits && (index == query || index == key)) return {Role::delicate};
+  return {.caution = logits > sharp_logits ? Caution::until_measured : Caution::none};
 }
 
 /// A bound follows the RMS, but a normalisation sees only the deviation from the mean.
@@ -68,13 +75,20 @@ std::optional<Role> role_before_normalisation(Role role, std::span<const SavedFi
   return is_unusual ? std::optional(Role::unknown) : std::nullopt;
 }
 
-/// The slope is y (1 - y) for a sigmoid or a softmax, and 1 - y^2 for tanh. Where nearly all of it has
-/// vanished, its error has not.
-bool is_saturated(const Node& node, std::size_t index, const Measure& measure) {
-  const auto figures = measure(std::array{Measurement{root_mean_square, index}, Measurement{mean, index}});
-  if (figures.empty()) return false;
+/// The slope is y (1 - y) for a sigmoid or a softmax, and 1 - y^2 for tanh. Where it has vanished, its error has not.
+ValueFinding check_saturation(const Node& node, Role role, std::size_t index, const Measure& measure) {
+  const auto figures = measure(std::array{Measurement{root_mean_square, index}, Measurement{mean, index},
+                                          Measurement{least, index}, Measurement{most, index}});
+  if (figures.empty()) return {};
+  const bool is_positive = node.op->is(trait::positive);
   const double mean_square = figures[0] * figures[0];
-  return (node.op->is(trait::positive) ? figures[1] : 1) - mean_square < least_slope * mean_square;
+  const bool is_saturated = (is_positive ? figures[1] : 1) - mean_square < least_slope * mean_square;
+  if (role == Role::pointwise) {
+    const bool runs_over_few_values = std::round(1 / figures[1]) < least_group;  // A softmax sums to 1.
+    return is_saturated || runs_over_few_values ? ValueFinding{Role::delicate} : ValueFinding{};
+  }
+  const bool reaches_limit = figures[3] > 1 - at_limit || figures[2] < (is_positive ? 0 : -1) + at_limit;
+  return is_saturated || reaches_limit ? ValueFinding{Role::unknown} : ValueFinding{};
 }
 
 bool is_nearly_constant(std::size_t index, const Measure& measure) {
@@ -89,26 +103,6 @@ bool holds_mask(std::size_t index, const Measure& measure) {
          figures[0] < -mask_over_values * std::max(figures[1], least_scale_of_values);
 }
 
-}  // namespace
-
-std::optional<Role> role_from_values(const Node& node, Role role, std::span<const SavedField> fields,
-                                     std::size_t index, const Measure& measure) {
-  if (role == Role::attention && has_large_logits(node, fields, index, measure)) return Role::delicate;
-  if (role == Role::batch_norm || role == Role::layer_norm) {
-    return role_before_normalisation(role, fields, index, measure);
-  }
-  const bool is_formula = role == Role::product || role == Role::smooth;
-  if (is_formula && holds_mask(index, measure)) return Role::pointwise;
-  if ((is_formula || role == Role::pointwise) && node.op->is(trait::saturates) &&
-      is_saturated(node, index, measure)) {
-    return role == Role::pointwise ? Role::delicate : Role::unknown;
-  }
-  if ((is_formula || role == Role::linear || role == Role::attention) && is_nearly_constant(index, measure)) {
-    return role == Role::attention ? Role::delicate : Role::unknown;
-  }
-  return std::nullopt;
-}
-
 bool is_spread_constant(const Node& node, std::span<const SavedField> fields, std::size_t index,
                         const Measure& measure) {
   if (!fields[index].is_constant || !node.op->is(trait::scales)) return false;
@@ -120,6 +114,27 @@ bool is_spread_constant(const Node& node, std::span<const SavedField> fields, st
   // A table of sines has tiny typical values, but magnifies nothing.
   const double largest = std::max(-figures[1], figures[2]);
   return largest > 1 && largest > largest_spread * figures[0];
+}
+
+}  // namespace
+
+ValueFinding check_values(const Node& node, Role role, std::span<const SavedField> fields, std::size_t index,
+                          const Measure& measure) {
+  if (role == Role::batch_norm || role == Role::layer_norm) {
+    return {role_before_normalisation(role, fields, index, measure)};
+  }
+  if (is_spread_constant(node, fields, index, measure)) return {Role::delicate, Caution::none, true};
+  const bool is_formula = role == Role::product || role == Role::smooth;
+  if (is_formula && holds_mask(index, measure)) return {Role::pointwise};
+  ValueFinding finding;
+  if (role == Role::attention) finding = check_attention(node, fields, index, measure);
+  if ((is_formula || role == Role::pointwise) && node.op->is(trait::saturates)) {
+    finding = check_saturation(node, role, index, measure);
+  }
+  if ((is_formula || role == Role::linear || role == Role::attention) && is_nearly_constant(index, measure)) {
+    finding.caution = Caution::until_measured;
+  }
+  return finding;
 }
 
 }  // namespace comet

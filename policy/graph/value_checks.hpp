@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "policy/graph/hazards.hpp"
 #include "policy/graph/readers.hpp"
 
 namespace comet {
@@ -32,13 +33,17 @@ struct Measurement {
 /// Gives one figure for each measurement, or none if a tensor cannot be measured.
 using Measure = std::function<std::vector<double>(std::span<const Measurement>)>;
 
-/// The stricter role that the values of `fields[index]` call for, if they do.
-std::optional<Role> role_from_values(const Node& node, Role role, std::span<const SavedField> fields,
-                                     std::size_t index, const Measure& measure);
+/// What the values of one saved tensor call for.
+struct ValueFinding {
+  std::optional<Role> stricter_role;
+  Caution caution = Caution::none;
+  /// Whether it is a constant that scales the node's other input by orders of magnitude, as the weights of a
+  /// relative error do. That is a hazard like a pole.
+  bool is_spread_constant = false;
+};
 
-/// Whether `fields[index]` is a constant that scales the node's other input by orders of magnitude, as the
-/// weights of a relative error do. It endangers that input as a pole would.
-bool is_spread_constant(const Node& node, std::span<const SavedField> fields, std::size_t index,
-                        const Measure& measure);
+/// Of `fields[index]`, whose role would be `role`.
+ValueFinding check_values(const Node& node, Role role, std::span<const SavedField> fields, std::size_t index,
+                          const Measure& measure);
 
 }  // namespace comet

@@ -48,7 +48,7 @@ void CallSites::hand_on(Model& model) {
   for (const auto& [key, site] : model.sites) {
     for (CallSite::Field& field : site->fields) {
       field.has_been_checked = false;
-      field.stricter_role.reset();
+      field.values = {};
       for (const auto& [role, place] : field.places) core.sampler().forget(place);
     }
   }

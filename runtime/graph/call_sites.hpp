@@ -19,6 +19,7 @@
 
 #include "policy/graph/graph.hpp"
 #include "policy/graph/hazards.hpp"
+#include "policy/graph/value_checks.hpp"
 #include "policy/place.hpp"
 #include "runtime/core.hpp"
 
@@ -30,7 +31,7 @@ struct CallSite {
   struct Field {
     std::string op, name;
     bool has_been_checked = false;      ///< For hazards in its values.
-    std::optional<Role> stricter_role;  ///< What its values put in place of its usual one.
+    ValueFinding values;  ///< What they showed.
     Caution caution = Caution::none;    ///< What the nodes that follow it call for.
     std::vector<std::pair<Role, PlaceId>> places;
   };

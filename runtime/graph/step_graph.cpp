@@ -18,13 +18,6 @@ bool bears_error(Role role) {
   return shapes_input_gradient(role) || role == Role::linear || role == Role::convolution;
 }
 
-Role with_caution(Role role, Caution caution) {
-  if (caution == Caution::none || !bears_error(role)) return role;
-  if (caution == Caution::exact) return shapes_input_gradient(role) ? Role::delicate : Role::unknown;
-  // These two start from a fine bound, which a sample's must not loosen.
-  return role == Role::pointwise || role == Role::attention ? role : Role::unknown;
-}
-
 /// What only its saved tensors tell of a node. A factor that is missing from them is a small one.
 void note_shapes(Node& node, const NodeContents& contents) {
   const std::span<const SavedField> fields = contents.fields;
@@ -68,17 +61,6 @@ std::vector<Save> StepGraph::take_expected(NodeNumber number) {
   return saves;
 }
 
-void StepGraph::check_values(const Node& node, const Label& label, const NodeContents& contents,
-                             std::size_t index, const Measure& measure) {
-  CallSite::Field& field = *label.field;
-  field.stricter_role = role_from_values(node, label.reader.role, contents.fields, index, measure);
-  if (is_spread_constant(node, contents.fields, index, measure)) {
-    field.stricter_role = Role::delicate;
-    behind_spread_constants_.insert(behind_spread_constants_.end(), node.inputs.begin(), node.inputs.end());
-  }
-  field.has_been_checked = true;
-}
-
 void StepGraph::label(NodeNumber number, const NodeContents& contents, const Measure& measure) {
   Node* node = graph_.find(number);
   if (node == nullptr) return;
@@ -90,8 +72,12 @@ void StepGraph::label(NodeNumber number, const NodeContents& contents, const Mea
     Label label{number, save, &save.site->field(contents.op, field.name),
                 reader_of(graph_, *node, field, contents.fields)};
     const bool is_new = !label.field->has_been_checked;
-    if (is_new) check_values(*node, label, contents, index, measure);
-    const bool is_tolerant = bears_error(label.reader.role);
+    if (is_new) {
+      label.field->values = check_values(*node, label.reader.role, contents.fields, index, measure);
+      label.field->has_been_checked = true;
+    }
+    node->has_spread_constant |= label.field->values.is_spread_constant;
+    const bool is_tolerant = bears_error(label.reader.role) || label.reader.follows_its_source;
     if (is_tolerant && is_new) {
       held_back_.push_back({number, layers_});
     } else {
@@ -114,8 +100,13 @@ void StepGraph::label_custom(NodeNumber number, std::string_view op, std::span<c
 void StepGraph::send(Label& label, Caution at_least) {
   Reader reader = label.reader;
   const CallSite::Field& field = *label.field;
-  reader.role = with_caution(field.stricter_role.value_or(reader.role), std::max(field.caution, at_least));
-  if (label.save.site->feeds_loss && shapes_input_gradient(reader.role)) reader.role = Role::delicate;
+  const Caution caution = std::max({field.caution, field.values.caution, at_least});
+  reader.role = field.values.stricter_role.value_or(reader.role);
+  reader.needs_sample = caution != Caution::none;
+  if (caution == Caution::exact || label.save.site->feeds_loss) {
+    if (shapes_input_gradient(reader.role)) reader.role = Role::delicate;
+    reader.follows_its_source = false;
+  }
   sites_.label(label.save.handle, *label.save.site, *label.field, reader);
   label.is_sent = true;
 }
@@ -143,8 +134,6 @@ bool StepGraph::may_have_unseen_hazard(NodeNumber number, NodeNumber newest) con
 void StepGraph::settle(std::optional<NodeNumber> newest) {
   for (const NodeNumber number : new_hazards_) heed(endangered_by(graph_, number));
   new_hazards_.clear();
-  for (const Input& input : behind_spread_constants_) heed(endangered_before(graph_, input, Caution::exact));
-  behind_spread_constants_.clear();
   std::erase_if(held_back_, [&](const HeldBack& held) {
     if (newest && *newest <= held.node + held_back_nodes && layers_ < held.layers_before + held_back_layers) {
       return false;

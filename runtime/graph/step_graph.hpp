@@ -91,8 +91,6 @@ class StepGraph {
     std::uint64_t layers_before = 0;
   };
 
-  void check_values(const Node& node, const Label& label, const NodeContents& contents, std::size_t index,
-                    const Measure& measure);
   std::vector<Label>& labels_of(NodeNumber number);
   void send(Label& label, Caution at_least = Caution::none);
   void heed(std::span<const Endangered> endangered);
@@ -102,7 +100,6 @@ class StepGraph {
   Graph graph_{capacity};
   std::deque<Expected> expected_;  ///< Oldest first.
   std::vector<NodeNumber> new_hazards_;
-  std::vector<Input> behind_spread_constants_;
   /// Those that a hazard could change, in slots like the graph's.
   std::vector<std::vector<Label>> labels_;
   std::vector<HeldBack> held_back_;

@@ -92,5 +92,6 @@ def errors_of(seed):
 @pytest.mark.parametrize("format", ["entropy", "fixed_rate"])
 def test_no_error_exceeds_the_gradient(format):
     outcome = run(lambda: [errors_of(seed) for seed in range(CHAINS)], {"format": format})
-    assert [(chain, errors) for chain, errors in outcome.value if not all(each < 1 for each in errors)] == []
+    wild = [f"{chain}: {errors}" for chain, errors in outcome.value if not all(each < 1 for each in errors)]
+    assert not wild, "\n".join(wild)
     assert sum(any(each > 1e-3 for each in errors) for _, errors in outcome.value) > CHAINS / 2

@@ -86,6 +86,16 @@ TEST_F(Hazards, ADifferenceEndangersWhatLiesBetweenItAndASharedValue) {
   EXPECT_EQ(caution(tanh, add("Sub", {tanh, add("Mm", {leaf, parameter})})), Caution::none);
 }
 
+TEST_F(Hazards, WhatFollowsASteepFormulaIsExactUpToTheNextLayerOrSum) {
+  const auto own_caution = [&](const Input& node) { return caution(node, node); };
+  const Input inverse = add("Reciprocal", {layer});
+  EXPECT_EQ(own_caution(add("Tanh", {add("View", {inverse})})), Caution::exact);
+  EXPECT_EQ(own_caution(add("Tanh", {add("Mm", {inverse, parameter})})), Caution::none);
+  EXPECT_EQ(own_caution(add("Tanh", {add("Add", {inverse, layer})})), Caution::none);
+  const Input normalised = add("Mul", {layer, add("Rsqrt", {mean(square(layer), {256, true})})});
+  EXPECT_EQ(own_caution(add("Silu", {normalised})), Caution::none);
+}
+
 TEST_F(Hazards, AnOperatorThatIsNotUnderstoodMayHaveAPole) {
   EXPECT_EQ(caution(sigmoid, add("SpecialZeta", {sigmoid})), Caution::until_measured);
 }
@@ -115,12 +125,12 @@ Values statistic(std::string_view name, double usual, std::int64_t groups = 64) 
   return {name, usual, {}, {groups}, {1}};
 }
 
-template <class Check>
-auto check_with(const std::vector<Values>& all, Check check) {
+/// Of the first.
+ValueFinding check(const Node& node, const std::vector<Values>& all, bool is_constant = false) {
   std::vector<SavedField> fields;
   fields.reserve(all.size());
-  for (const Values& each : all) fields.push_back({each.name, each.shape, each.strides, false, true});
-  return check(fields, [&](std::span<const Measurement> wanted) {
+  for (const Values& each : all) fields.push_back({each.name, each.shape, each.strides, false, is_constant});
+  return check_values(node, node.op->role_of(all.front().name), fields, 0, [&](std::span<const Measurement> wanted) {
     std::vector<double> found;
     for (const auto& [kind, field] : wanted) {
       found.push_back(all[field].others.contains(kind) ? all[field].others.at(kind) : all[field].usual);
@@ -129,11 +139,8 @@ auto check_with(const std::vector<Values>& all, Check check) {
   });
 }
 
-/// Of the first.
 std::optional<Role> from_values(const Node& node, const std::vector<Values>& all) {
-  return check_with(all, [&](const auto& fields, const Measure& measure) {
-    return role_from_values(node, node.op->role_of(all.front().name), fields, 0, measure);
-  });
+  return check(node, all).stricter_role;
 }
 
 TEST(ValueChecks, LargeLogitsKeepTheQueryAndTheKeyExact) {
@@ -141,6 +148,8 @@ TEST(ValueChecks, LargeLogitsKeepTheQueryAndTheKeyExact) {
   EXPECT_EQ(from_values(attention, {{"key", 5}, {"query", 5}, {"value", 99}}), std::nullopt);
   EXPECT_EQ(from_values(attention, {{"key", 6}, {"query", 6}, {"value", 99}}), Role::delicate);
   EXPECT_EQ(from_values(attention, {{"value", 99}, {"key", 6}, {"query", 6}}), std::nullopt);
+  EXPECT_EQ(check(attention, {{"value"}, {"key", 4}, {"query", 4}}).caution, Caution::until_measured);
+  EXPECT_EQ(check(attention, {{"value"}, {"key", 2}, {"query", 2}}).caution, Caution::none);
   const Node unscaled = node_of("FlashAttention", {leaf, leaf, leaf}, {number(1)});
   EXPECT_EQ(from_values(unscaled, {{"query", 5}, {"key", 5}}), Role::delicate);
 }
@@ -175,14 +184,13 @@ TEST(ValueChecks, WhatIsSaturatedOrNearlyConstantGetsNoFirstBound) {
   EXPECT_EQ(from_values(node_of("Tanh", {leaf}), {{"result", 0.8}}), std::nullopt);
   EXPECT_EQ(from_values(node_of("Tanh", {leaf}), {{"result", 0.98}}), Role::unknown);
   EXPECT_EQ(from_values(node_of("Softmax", {leaf}), {{"result", 0.099, {{mean, 0.01}}}}), Role::delicate);
-  EXPECT_EQ(from_values(node_of("Bmm", {leaf, leaf}), {{"mat2", 100, {{variation, 1}}}}), Role::unknown);
+  EXPECT_EQ(from_values(node_of("Sigmoid", {leaf}), {{"result", 0.5, {{most, 1}}}}), Role::unknown);
+  EXPECT_EQ(check(node_of("Bmm", {leaf, leaf}), {{"mat2", 100, {{variation, 1}}}}).caution, Caution::until_measured);
 }
 
 TEST(ValueChecks, AConstantIsSpreadIfItMagnifiesAFewValuesByFar) {
   const auto is_spread = [](std::string_view op, const Values& constant_values) {
-    return check_with({constant_values}, [&](const auto& fields, const Measure& measure) {
-      return is_spread_constant(node_of(op, {leaf, constant}), fields, 0, measure);
-    });
+    return check(node_of(op, {leaf, constant}), {constant_values}, true).is_spread_constant;
   };
   EXPECT_TRUE(is_spread("Mul", {"other", 1, {{most, 1e4}}}));
   EXPECT_FALSE(is_spread("Mul", {"other", 1, {{typical, 1e-4}}}));

@@ -136,7 +136,7 @@ TEST_F(Step, WhatLeadsToANodeThatHasNotTurnedUpIsExactUntilMeasured) {
   step.expect_label(next++, save_at(new_site()), shifted);
   for (int layer = 0; layer < 3; ++layer) hidden = add("Mm", {hidden, parameter});
   step.settle(next);
-  EXPECT_EQ(role_of(save), Role::unknown);
+  EXPECT_TRUE(label_of(save).value_or(Reader{}).needs_sample);
 }
 
 TEST_F(Step, APoleThatAppearsInALaterStepIsHeededAtOnce) {
