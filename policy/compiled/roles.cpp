@@ -196,8 +196,8 @@ NodeSet endangered_values(const TracedGraph& forward) {
   NodeSet values;
   for (const NodeNumber hazard : forward.numbers()) {
     if (!may_endanger(forward.shared_node(hazard))) continue;
-    for (const auto& [node, caution] : endangered_by(forward.shared_graph(), hazard)) {
-      if (caution != Caution::exact) continue;
+    for (const auto& [node, safeguard] : endangered_by(forward.shared_graph(), hazard)) {
+      if (safeguard != Safeguard::exact) continue;
       if (forward.op(node).is(trait::saturates)) values.insert(node);
       if (whole_exponent(forward.shared_node(node)))
         values.insert(forward.producer_of(forward[node].sources.front()));

@@ -151,7 +151,7 @@ void add_cancelling_nodes(const Graph& graph, const Node& difference, std::vecto
   if (shared.empty()) return;
   for (const auto& side : {first, second}) {
     for (const NodeNumber node : side) {
-      if (node > shared.back() && is_formula(*graph.find(node))) found.push_back({node, Caution::exact});
+      if (node > shared.back() && is_formula(*graph.find(node))) found.push_back({node, Safeguard::exact});
     }
   }
 }
@@ -159,8 +159,8 @@ void add_cancelling_nodes(const Graph& graph, const Node& difference, std::vecto
 /// Follows a hazard against the direction of the forward pass.
 class Upstream {
  public:
-  Upstream(const Graph& graph, Caution caution, std::vector<Endangered>& found)
-      : graph_(graph), caution_(caution), found_(found) {}
+  Upstream(const Graph& graph, Safeguard safeguard, std::vector<Endangered>& found)
+      : graph_(graph), safeguard_(safeguard), found_(found) {}
 
   void visit_from(const Input& input) {
     const auto nodes =
@@ -170,10 +170,10 @@ class Upstream {
       if (is_statistic(graph_, node)) {
         add_terms(nodes[index], node);
       } else if (passes(node)) {
-        found_.push_back({nodes[index], caution_});
+        found_.push_back({nodes[index], safeguard_});
       } else if (index < longest_formula) {
         // The last layer meets a gradient with a few huge values, but its error is in no special place.
-        found_.push_back({nodes[index], Caution::until_measured});
+        found_.push_back({nodes[index], Safeguard::until_measured});
       }
     }
   }
@@ -193,18 +193,18 @@ class Upstream {
   void add_terms(NodeNumber number, const Node& statistic) {
     const Input terms = graph_.origin_of(statistic.inputs.front());
     if (!statistic.reduction.covers_rows) {
-      found_.push_back({statistic.op->is(trait::reduces_squares) ? number : terms.node, caution_});
+      found_.push_back({statistic.op->is(trait::reduces_squares) ? number : terms.node, safeguard_});
     }
     const auto is_link = [](const Node& node) {
       return !node.op->is(trait::layer) && (sole_variable(node) || is_square(node));
     };
     for (const NodeNumber each : nodes_before(graph_, terms, longest_formula, is_link)) {
-      if (graph_.find(each)->op->is(trait::saturates)) found_.push_back({each, caution_});
+      if (graph_.find(each)->op->is(trait::saturates)) found_.push_back({each, safeguard_});
     }
   }
 
   const Graph& graph_;
-  Caution caution_;
+  Safeguard safeguard_;
   std::vector<Endangered>& found_;
 };
 
@@ -249,9 +249,9 @@ bool may_endanger(const Node& node) {
          saves_slope(node) || is_not_understood(node);
 }
 
-std::vector<Endangered> endangered_before(const Graph& graph, const Input& input, Caution caution) {
+std::vector<Endangered> endangered_before(const Graph& graph, const Input& input, Safeguard safeguard) {
   std::vector<Endangered> found;
-  Upstream(graph, caution, found).visit_from(input);
+  Upstream(graph, safeguard, found).visit_from(input);
   return found;
 }
 
@@ -260,18 +260,18 @@ std::vector<Endangered> endangered_by(const Graph& graph, NodeNumber number) {
   const Node* node = graph.find(number);
   if (node == nullptr) return found;
   if (is_not_understood(*node)) {
-    for (const Input& input : node->inputs) Upstream(graph, Caution::until_measured, found).visit_from(input);
+    for (const Input& input : node->inputs) Upstream(graph, Safeguard::until_measured, found).visit_from(input);
   } else if (node->has_spread_constant || has_spread_factor(graph, *node)) {
-    found.push_back({number, Caution::exact});
-    for (const Input& input : node->inputs) Upstream(graph, Caution::exact, found).visit_from(input);
+    found.push_back({number, Safeguard::exact});
+    for (const Input& input : node->inputs) Upstream(graph, Safeguard::exact, found).visit_from(input);
   } else if (const auto at_pole = input_at_pole(*node)) {
-    Upstream(graph, Caution::exact, found).visit_from(*at_pole);
+    Upstream(graph, Safeguard::exact, found).visit_from(*at_pole);
   } else if (is_difference(graph, *node)) {
     add_cancelling_nodes(graph, *node, found);
   }
   if (saves_slope(*node) &&
       std::ranges::any_of(node->inputs, [&](const Input& input) { return is_steep(graph, input); })) {
-    found.push_back({number, Caution::exact});
+    found.push_back({number, Safeguard::exact});
   }
   return found;
 }

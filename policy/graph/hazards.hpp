@@ -36,7 +36,7 @@ bool may_reach_pole(const Graph& graph, const Node& node);
 Reduction reduction_of(std::span<const std::int64_t> shape, std::span<const std::int64_t> dims);
 
 /// How far the tensors that a node saved can be trusted to a bound.
-enum class Caution : std::uint8_t {
+enum class Safeguard : std::uint8_t {
   none,
   until_measured,  ///< They stay exact until a sample has shown what they bear.
   exact,
@@ -44,7 +44,7 @@ enum class Caution : std::uint8_t {
 
 struct Endangered {
   NodeNumber node = 0;
-  Caution caution = Caution::none;
+  Safeguard safeguard = Safeguard::none;
 
   bool operator==(const Endangered&) const = default;
 };
@@ -55,7 +55,7 @@ bool may_endanger(const Node& node);
 /// The nodes that the node of this number endangers, perhaps itself among them.
 std::vector<Endangered> endangered_by(const Graph& graph, NodeNumber number);
 
-/// The nodes that a pole at `input` would endanger. `caution` says how sure it is that there is one.
-std::vector<Endangered> endangered_before(const Graph& graph, const Input& input, Caution caution);
+/// The nodes that a pole at `input` would endanger. `safeguard` says how sure it is that there is one.
+std::vector<Endangered> endangered_before(const Graph& graph, const Input& input, Safeguard safeguard);
 
 }  // namespace comet

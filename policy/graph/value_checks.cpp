@@ -53,7 +53,7 @@ ValueFinding check_attention(const Node& node, std::span<const SavedField> field
       scale != 0 ? scale * std::sqrt(static_cast<double>(fields[*query].shape.back())) : 1;
   const double logits = figures[0] * figures[1] * over_usual_scale;
   if (logits > largest_logits && (index == query || index == key)) return {Role::delicate};
-  return {.caution = logits > sharp_logits ? Caution::until_measured : Caution::none};
+  return {.safeguard = logits > sharp_logits ? Safeguard::until_measured : Safeguard::none};
 }
 
 /// A bound follows the RMS, but a normalisation sees only the deviation from the mean.
@@ -123,7 +123,7 @@ ValueFinding check_values(const Node& node, Role role, std::span<const SavedFiel
   if (role == Role::batch_norm || role == Role::layer_norm) {
     return {role_before_normalisation(role, fields, index, measure)};
   }
-  if (is_spread_constant(node, fields, index, measure)) return {Role::delicate, Caution::none, true};
+  if (is_spread_constant(node, fields, index, measure)) return {Role::delicate, Safeguard::none, true};
   const bool is_formula = role == Role::product || role == Role::smooth;
   if (is_formula && holds_mask(index, measure)) return {Role::pointwise};
   ValueFinding finding;
@@ -132,7 +132,7 @@ ValueFinding check_values(const Node& node, Role role, std::span<const SavedFiel
     finding = check_saturation(node, role, index, measure);
   }
   if ((is_formula || role == Role::linear || role == Role::attention) && is_nearly_constant(index, measure)) {
-    finding.caution = Caution::until_measured;
+    finding.safeguard = Safeguard::until_measured;
   }
   return finding;
 }

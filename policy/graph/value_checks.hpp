@@ -36,7 +36,7 @@ using Measure = std::function<std::vector<double>(std::span<const Measurement>)>
 /// What the values of one saved tensor call for.
 struct ValueFinding {
   std::optional<Role> stricter_role;
-  Caution caution = Caution::none;
+  Safeguard safeguard = Safeguard::none;
   /// Whether it is a constant that scales the node's other input by orders of magnitude, as the weights of a
   /// relative error do. That is a hazard like a pole.
   bool is_spread_constant = false;

@@ -32,7 +32,7 @@ struct CallSite {
     std::string op, name;
     bool has_been_checked = false;      ///< For hazards in its values.
     ValueFinding values;  ///< What they showed.
-    Caution caution = Caution::none;    ///< What the nodes that follow it call for.
+    Safeguard safeguard = Safeguard::none;    ///< What the nodes that follow it call for.
     std::vector<std::pair<Role, PlaceId>> places;
   };
 

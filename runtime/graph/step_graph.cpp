@@ -97,13 +97,13 @@ void StepGraph::label_custom(NodeNumber number, std::string_view op, std::span<c
   }
 }
 
-void StepGraph::send(Label& label, Caution at_least) {
+void StepGraph::send(Label& label, Safeguard at_least) {
   Reader reader = label.reader;
   const CallSite::Field& field = *label.field;
-  const Caution caution = std::max({field.caution, field.values.caution, at_least});
+  const Safeguard safeguard = std::max({field.safeguard, field.values.safeguard, at_least});
   reader.role = field.values.stricter_role.value_or(reader.role);
-  reader.needs_sample = caution != Caution::none;
-  if (caution == Caution::exact || label.save.site->feeds_loss) {
+  reader.needs_sample = safeguard != Safeguard::none;
+  if (safeguard == Safeguard::exact || label.save.site->feeds_loss) {
     if (shapes_input_gradient(reader.role)) reader.role = Role::delicate;
     reader.follows_its_source = false;
   }
@@ -112,9 +112,9 @@ void StepGraph::send(Label& label, Caution at_least) {
 }
 
 void StepGraph::heed(std::span<const Endangered> endangered) {
-  for (const auto& [node, caution] : endangered) {
+  for (const auto& [node, safeguard] : endangered) {
     for (Label& label : labels_of(node)) {
-      label.field->caution = std::max(label.field->caution, caution);
+      label.field->safeguard = std::max(label.field->safeguard, safeguard);
       if (label.is_sent) send(label);  // In time for this step too, unless the tensor has been stored.
     }
   }
@@ -126,8 +126,8 @@ bool StepGraph::may_have_unseen_hazard(NodeNumber number, NodeNumber newest) con
   const auto later = std::ranges::upper_bound(expected_, number, {}, &Expected::node);
   return std::any_of(later, expected_.end(), [&](const Expected& each) {
     if (each.node >= newest) return false;
-    const auto endangered = endangered_before(graph_, each.producer, Caution::exact);
-    return std::ranges::find(endangered, Endangered{number, Caution::exact}) != endangered.end();
+    const auto endangered = endangered_before(graph_, each.producer, Safeguard::exact);
+    return std::ranges::find(endangered, Endangered{number, Safeguard::exact}) != endangered.end();
   });
 }
 
@@ -140,7 +140,7 @@ void StepGraph::settle(std::optional<NodeNumber> newest) {
     }
     const bool is_in_doubt = newest && may_have_unseen_hazard(held.node, *newest);
     for (Label& label : labels_of(held.node)) {
-      if (!label.is_sent) send(label, is_in_doubt ? Caution::until_measured : Caution::none);
+      if (!label.is_sent) send(label, is_in_doubt ? Safeguard::until_measured : Safeguard::none);
     }
     return true;
   });

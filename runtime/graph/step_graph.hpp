@@ -92,7 +92,7 @@ class StepGraph {
   };
 
   std::vector<Label>& labels_of(NodeNumber number);
-  void send(Label& label, Caution at_least = Caution::none);
+  void send(Label& label, Safeguard at_least = Safeguard::none);
   void heed(std::span<const Endangered> endangered);
   [[nodiscard]] bool may_have_unseen_hazard(NodeNumber number, NodeNumber newest) const;
 

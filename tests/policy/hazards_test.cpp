@@ -16,10 +16,10 @@ namespace {
 class Hazards : public testing::Test {
  protected:
   /// What the node `hazard` asks of the node `earlier`.
-  Caution caution(const Input& earlier, const Input& hazard) const {
-    Caution most = Caution::none;
+  Safeguard safeguard(const Input& earlier, const Input& hazard) const {
+    Safeguard most = Safeguard::none;
     for (const Endangered& each : endangered_by(add.graph, hazard.node)) {
-      if (each.node == earlier.node) most = std::max(most, each.caution);
+      if (each.node == earlier.node) most = std::max(most, each.safeguard);
     }
     return most;
   }
@@ -40,64 +40,64 @@ class Hazards : public testing::Test {
 TEST_F(Hazards, APoleReachesBackThroughAnyChainToTheLastLayer) {
   Input chain = mean(add("MaxPool2DWithIndices", {sigmoid}), {1000, true});
   for (int link = 0; link < 100; ++link) chain = add(link % 2 == 0 ? "Flip" : "Rsub", {chain});
-  EXPECT_EQ(caution(sigmoid, add("Log", {chain})), Caution::exact);
-  EXPECT_EQ(caution(layer, add("Log", {sigmoid})), Caution::until_measured);
-  EXPECT_EQ(caution(sigmoid, add("Log", {add("Mm", {sigmoid, parameter})})), Caution::none);
-  EXPECT_EQ(caution(sigmoid, square(sigmoid)), Caution::none);
+  EXPECT_EQ(safeguard(sigmoid, add("Log", {chain})), Safeguard::exact);
+  EXPECT_EQ(safeguard(layer, add("Log", {sigmoid})), Safeguard::until_measured);
+  EXPECT_EQ(safeguard(sigmoid, add("Log", {add("Mm", {sigmoid, parameter})})), Safeguard::none);
+  EXPECT_EQ(safeguard(sigmoid, square(sigmoid)), Safeguard::none);
 }
 
 TEST_F(Hazards, AFilterBankPassesAPoleOnOnlyToPositiveValues) {
   const Input power = square(layer);
   const Input signed_values = add("Gelu", {layer});
-  EXPECT_EQ(caution(power, add("Log", {add("Mm", {constant, power})})), Caution::exact);
-  EXPECT_EQ(caution(signed_values, add("Log", {add("Mm", {signed_values, constant})})), Caution::none);
+  EXPECT_EQ(safeguard(power, add("Log", {add("Mm", {constant, power})})), Safeguard::exact);
+  EXPECT_EQ(safeguard(signed_values, add("Log", {add("Mm", {signed_values, constant})})), Safeguard::none);
 }
 
 TEST_F(Hazards, SquaresAreSafeUnderARootOnlyInALongSumOverRows) {
   const Input squares = square(layer);
   const auto under_root = [&](Reduction reduction) {
-    return caution(squares, add("Rsqrt", {add("Add", {mean(squares, reduction), constant})}));
+    return safeguard(squares, add("Rsqrt", {add("Add", {mean(squares, reduction), constant})}));
   };
-  EXPECT_EQ(under_root({256, true}), Caution::none);
-  EXPECT_EQ(under_root({2, true}), Caution::exact);
-  EXPECT_EQ(under_root({256, false}), Caution::exact);
-  EXPECT_EQ(caution(sigmoid, add("Log", {mean(square(add("Rsub", {sigmoid})), {256, true})})),
-            Caution::exact);
+  EXPECT_EQ(under_root({256, true}), Safeguard::none);
+  EXPECT_EQ(under_root({2, true}), Safeguard::exact);
+  EXPECT_EQ(under_root({256, false}), Safeguard::exact);
+  EXPECT_EQ(safeguard(sigmoid, add("Log", {mean(square(add("Rsub", {sigmoid})), {256, true})})),
+            Safeguard::exact);
 }
 
 TEST_F(Hazards, AFactorThatSpansMagnitudesEndangersTheOtherUnlessItIsOneForEachRow) {
   const Input squares = square(layer);
   const Input scaled = add("Mul", {squares, add("Neg", {add("Exp", {layer})})});
-  EXPECT_EQ(caution(squares, scaled), Caution::exact);
-  EXPECT_EQ(caution(scaled, scaled), Caution::exact);
-  EXPECT_EQ(caution(squares, add("Div", {squares, add("Softplus", {layer})})), Caution::exact);
-  EXPECT_EQ(caution(squares, add("Div", {squares, constant})), Caution::none);
-  EXPECT_EQ(caution(squares, add("Mul", {squares, sigmoid})), Caution::none);
+  EXPECT_EQ(safeguard(squares, scaled), Safeguard::exact);
+  EXPECT_EQ(safeguard(scaled, scaled), Safeguard::exact);
+  EXPECT_EQ(safeguard(squares, add("Div", {squares, add("Softplus", {layer})})), Safeguard::exact);
+  EXPECT_EQ(safeguard(squares, add("Div", {squares, constant})), Safeguard::none);
+  EXPECT_EQ(safeguard(squares, add("Mul", {squares, sigmoid})), Safeguard::none);
   add.graph.find(scaled.node)->broadcasts = true;
-  EXPECT_EQ(caution(squares, scaled), Caution::none);
+  EXPECT_EQ(safeguard(squares, scaled), Safeguard::none);
 }
 
 TEST_F(Hazards, ADifferenceEndangersWhatLiesBetweenItAndASharedValue) {
   const Input tanh = add("Tanh", {sigmoid});
   const Input difference = add("Sub", {sigmoid, tanh});
-  EXPECT_EQ(caution(tanh, difference), Caution::exact);
-  EXPECT_EQ(caution(sigmoid, difference), Caution::none);
-  EXPECT_EQ(caution(tanh, add("Add", {sigmoid, add("Neg", {tanh})})), Caution::exact);
-  EXPECT_EQ(caution(tanh, add("Sub", {tanh, add("Mm", {leaf, parameter})})), Caution::none);
+  EXPECT_EQ(safeguard(tanh, difference), Safeguard::exact);
+  EXPECT_EQ(safeguard(sigmoid, difference), Safeguard::none);
+  EXPECT_EQ(safeguard(tanh, add("Add", {sigmoid, add("Neg", {tanh})})), Safeguard::exact);
+  EXPECT_EQ(safeguard(tanh, add("Sub", {tanh, add("Mm", {leaf, parameter})})), Safeguard::none);
 }
 
 TEST_F(Hazards, WhatFollowsASteepFormulaIsExactUpToTheNextLayerOrSum) {
-  const auto own_caution = [&](const Input& node) { return caution(node, node); };
+  const auto own_safeguard = [&](const Input& node) { return safeguard(node, node); };
   const Input inverse = add("Reciprocal", {layer});
-  EXPECT_EQ(own_caution(add("Tanh", {add("View", {inverse})})), Caution::exact);
-  EXPECT_EQ(own_caution(add("Tanh", {add("Mm", {inverse, parameter})})), Caution::none);
-  EXPECT_EQ(own_caution(add("Tanh", {add("Add", {inverse, layer})})), Caution::none);
+  EXPECT_EQ(own_safeguard(add("Tanh", {add("View", {inverse})})), Safeguard::exact);
+  EXPECT_EQ(own_safeguard(add("Tanh", {add("Mm", {inverse, parameter})})), Safeguard::none);
+  EXPECT_EQ(own_safeguard(add("Tanh", {add("Add", {inverse, layer})})), Safeguard::none);
   const Input normalised = add("Mul", {layer, add("Rsqrt", {mean(square(layer), {256, true})})});
-  EXPECT_EQ(own_caution(add("Silu", {normalised})), Caution::none);
+  EXPECT_EQ(own_safeguard(add("Silu", {normalised})), Safeguard::none);
 }
 
 TEST_F(Hazards, AnOperatorThatIsNotUnderstoodMayHaveAPole) {
-  EXPECT_EQ(caution(sigmoid, add("SpecialZeta", {sigmoid})), Caution::until_measured);
+  EXPECT_EQ(safeguard(sigmoid, add("SpecialZeta", {sigmoid})), Safeguard::until_measured);
 }
 
 TEST(Reductions, CountDimensionsFromEitherEnd) {
@@ -148,8 +148,8 @@ TEST(ValueChecks, LargeLogitsKeepTheQueryAndTheKeyExact) {
   EXPECT_EQ(from_values(attention, {{"key", 5}, {"query", 5}, {"value", 99}}), std::nullopt);
   EXPECT_EQ(from_values(attention, {{"key", 6}, {"query", 6}, {"value", 99}}), Role::delicate);
   EXPECT_EQ(from_values(attention, {{"value", 99}, {"key", 6}, {"query", 6}}), std::nullopt);
-  EXPECT_EQ(check(attention, {{"value"}, {"key", 4}, {"query", 4}}).caution, Caution::until_measured);
-  EXPECT_EQ(check(attention, {{"value"}, {"key", 2}, {"query", 2}}).caution, Caution::none);
+  EXPECT_EQ(check(attention, {{"value"}, {"key", 4}, {"query", 4}}).safeguard, Safeguard::until_measured);
+  EXPECT_EQ(check(attention, {{"value"}, {"key", 2}, {"query", 2}}).safeguard, Safeguard::none);
   const Node unscaled = node_of("FlashAttention", {leaf, leaf, leaf}, {number(1)});
   EXPECT_EQ(from_values(unscaled, {{"query", 5}, {"key", 5}}), Role::delicate);
 }
@@ -185,7 +185,7 @@ TEST(ValueChecks, WhatIsSaturatedOrNearlyConstantGetsNoFirstBound) {
   EXPECT_EQ(from_values(node_of("Tanh", {leaf}), {{"result", 0.98}}), Role::unknown);
   EXPECT_EQ(from_values(node_of("Softmax", {leaf}), {{"result", 0.099, {{mean, 0.01}}}}), Role::delicate);
   EXPECT_EQ(from_values(node_of("Sigmoid", {leaf}), {{"result", 0.5, {{most, 1}}}}), Role::unknown);
-  EXPECT_EQ(check(node_of("Bmm", {leaf, leaf}), {{"mat2", 100, {{variation, 1}}}}).caution, Caution::until_measured);
+  EXPECT_EQ(check(node_of("Bmm", {leaf, leaf}), {{"mat2", 100, {{variation, 1}}}}).safeguard, Safeguard::until_measured);
 }
 
 TEST(ValueChecks, AConstantIsSpreadIfItMagnifiesAFewValuesByFar) {
