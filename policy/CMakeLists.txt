@@ -11,6 +11,8 @@ target_sources(comet_policy PRIVATE graph/graph.cpp graph/hazards.cpp graph/read
 target_sources(comet_policy PRIVATE probe/parameters.cpp probe/partial_passes.cpp probe/peak.cpp
                                     probe/perturbations.cpp probe/visits.cpp)
 
+target_sources(comet_policy PRIVATE recipes/recipe.cpp recipes/trust.cpp)
+
 set(compiled_sources compiled/masks.cpp compiled/probe_plan.cpp compiled/roles.cpp compiled/steps.cpp
                      compiled/storage.cpp compiled/traced_graph.cpp)
 target_sources(comet_policy PRIVATE ${compiled_sources})

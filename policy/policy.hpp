@@ -45,6 +45,7 @@ class Policy {
   void set_cautious(PlaceId id, bool is_cautious) { places_.at(id).is_cautious = is_cautious; }
   /// The indices of the rules that match none of the places so far.
   [[nodiscard]] std::vector<std::size_t> unmatched_rules() const;
+  [[nodiscard]] bool has_rule(PlaceId id) const { return places_.at(id).use.has_value(); }
   [[nodiscard]] Strategy& strategy() const { return *strategy_; }
 
  private:

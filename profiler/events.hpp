@@ -41,6 +41,8 @@ struct StepEvent {
   double encode_seconds = 0;
   double decode_seconds = 0;
   double sampling_seconds = 0;
+  std::uint64_t recomputed_bytes = 0;  ///< Of `saved_bytes`: what recipes stand in for.
+  double recompute_seconds = 0;        ///< To check recipes, and to run them.
   std::optional<std::uint64_t> device_peak_bytes;
 };
 
@@ -112,6 +114,7 @@ struct ExitEvent {
   double encode_seconds = 0;
   double decode_seconds = 0;
   double sampling_seconds = 0;
+  double recompute_seconds = 0;
 };
 
 }  // namespace comet

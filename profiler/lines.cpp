@@ -25,6 +25,7 @@ void put_totals(JsonText& json, const Event& event, const Progress& progress) {
   json.set("seconds", to_microsecond(progress.seconds));
   put_codec_times(json, event);
   json.set("sampling_seconds", to_microsecond(event.sampling_seconds));
+  json.set("recompute_seconds", to_microsecond(event.recompute_seconds));
   json.set("peak_bytes", progress.peak_bytes);
   json.set("total_saved_bytes", progress.total_saved_bytes);
   json.set("total_stored_bytes", progress.total_stored_bytes);

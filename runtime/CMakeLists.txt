@@ -4,7 +4,7 @@ target_sources(comet_runtime PRIVATE graph/layer_position.cpp graph/learning.cpp
 target_sources(comet_runtime PRIVATE host/arena.cpp host/extents.cpp host/host_device.cpp host/page_pool.cpp
                                      host/workers.cpp)
 
-target_sources(comet_runtime PRIVATE records/in_flight.cpp records/ledger.cpp records/memory_budget.cpp
+target_sources(comet_runtime PRIVATE records/deriving.cpp records/in_flight.cpp records/ledger.cpp records/memory_budget.cpp
                                      records/record.cpp records/runtime.cpp records/storing.cpp)
 
 target_sources(comet_runtime PRIVATE sampling/backlog.cpp sampling/pass_notes.cpp sampling/sampler.cpp)

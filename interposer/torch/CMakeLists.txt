@@ -9,6 +9,7 @@ target_sources(comet_torch_tap PRIVATE sampling/coordinates.cpp sampling/draws.c
                                        sampling/errors.cpp sampling/layers.cpp sampling/noise.cpp sampling/pass_graph.cpp
                                        sampling/probe.cpp sampling/rerun.cpp sampling/sampling.cpp sampling/tensors.cpp)
 target_sources(comet_torch_tap PRIVATE sampling/nested.cpp sampling/partial.cpp)
+target_sources(comet_torch_tap PRIVATE recipes/derivation.cpp recipes/planning.cpp recipes/program.cpp recipes/proofs.cpp)
 target_sources(comet_torch_tap PRIVATE compiled/fx_nodes.cpp compiled/packed.cpp compiled/plans.cpp)
 target_sources(comet_torch_tap PRIVATE memory/allocator.cpp memory/cuda_devices.cpp memory/device_memory.cpp)
 

@@ -17,6 +17,7 @@
 #include "interposer/torch/memory/allocator.hpp"
 #include "interposer/torch/python/module.hpp"
 #include "interposer/torch/pytorch/unseen.hpp"
+#include "interposer/torch/recipes/planning.hpp"
 #include "interposer/torch/sampling/sampling.hpp"
 
 namespace comet::pytorch {
@@ -121,6 +122,7 @@ void define_names(const python::Module& module) {
   module.define<&release_lock>("release_lock");
   module.define<&holds_lock>("holds_lock");
 
+  module.define<&keep_weight_copies>("keep_weight_copies");
   module.define<&pack>("pack");
   module.define<&unpack>("unpack");
   module.define<&run_backward>("run_backward");

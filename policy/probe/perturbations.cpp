@@ -13,7 +13,8 @@ Perturbation cheapest_way(const VisitedNode& visited, std::vector<std::size_t> f
   using enum Perturbation::Way;
   const Operator& op = *visited.node->op;
   if (fields.size() > 1) return {rerun, std::move(fields)};
-  if (op.weight && fields.front() == layer_input(visited))
+  const auto input = layer_input(visited);
+  if (op.weight && input && visited.fields[fields.front()].name == visited.fields[*input].name)
     return {weight_gradient, std::move(fields), *op.weight};
   if (op.is(trait::multiplies) && visited.has_gradient) {
     const std::size_t other_factor = visited.fields[fields.front()].name == "self" ? 1 : 0;

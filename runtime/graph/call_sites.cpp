@@ -26,6 +26,11 @@ CallSite::Field& CallSite::field(std::string_view op, std::string_view name) {
   return fields.emplace_back(Field{std::string(op), std::string(name)});
 }
 
+Trust& CallSite::trust_in(std::uint64_t signature) {
+  const auto known = std::ranges::find(recipes, signature, &Trust::signature);
+  return known != recipes.end() ? *known : recipes.emplace_back(signature);
+}
+
 ModelId CallSites::model_for(std::uint64_t structure, const std::function<bool(ModelId)>& is_alive) {
   std::vector<ModelId>& alike = by_structure_[structure];
   if (const auto vacant = std::ranges::find_if_not(alike, is_alive); vacant != alike.end()) {
@@ -46,6 +51,7 @@ void CallSites::hand_on(Model& model) {
   model.short_lived_owners = was_short_lived ? model.short_lived_owners + 1 : 0;
   if (model.short_lived_owners >= short_lives_of_copies) return;
   for (const auto& [key, site] : model.sites) {
+    for (Trust& trust : site->recipes) trust = Trust(trust.signature());
     for (CallSite::Field& field : site->fields) {
       field.has_been_checked = false;
       field.values = {};

@@ -21,6 +21,7 @@
 #include "policy/graph/hazards.hpp"
 #include "policy/graph/value_checks.hpp"
 #include "policy/place.hpp"
+#include "policy/recipes/trust.hpp"
 #include "runtime/core.hpp"
 
 namespace comet {
@@ -42,8 +43,10 @@ struct CallSite {
   /// Of the inputs of a reentrant checkpoint, once backward has shown its region.
   std::optional<Role> checkpoint_role;
   std::deque<Field> fields;
+  std::deque<Trust> recipes;  ///< Of the tensors that are first saved here.
 
   Field& field(std::string_view op, std::string_view name);
+  Trust& trust_in(std::uint64_t signature);
 };
 
 /// An outermost module. It owns the call sites within it.

@@ -63,6 +63,7 @@ void Ledger::count(const Record& record, std::uint64_t sign) noexcept {
   if (!record.is_decided()) return;
   saved_ += sign * record.size;
   stored_ += sign * held;
+  if (record.is_derived()) recomputed_ += sign * record.size;
   estimated_ += sign * estimate_of(record);
   if (const auto* kept = record.as<state::Kept>()) {
     estimating_ |= kept->estimate.has_value();
@@ -72,7 +73,9 @@ void Ledger::count(const Record& record, std::uint64_t sign) noexcept {
 
 void Ledger::note(Moment::Kind kind, const Record& record, double duration) noexcept {
   if (kind == Moment::Kind::encoded) ++totals_.tensors_stored;
-  if (kind == Moment::Kind::decoded) totals_.decode_seconds += duration;
+  if (kind == Moment::Kind::decoded) {
+    (record.is_derived() ? totals_.recompute_seconds : totals_.decode_seconds) += duration;
+  }
   if (!detailed_) return;
   if (kind == Moment::Kind::decoded) {
     const auto place = places_.find(record.choice.place);
@@ -116,6 +119,8 @@ StepEvent Ledger::begin_backward() {
                 .encode_seconds = totals_.encode_seconds,
                 .decode_seconds = totals_.decode_seconds,
                 .sampling_seconds = totals_.sampling_seconds,
+                .recomputed_bytes = recomputed_,
+                .recompute_seconds = totals_.recompute_seconds,
                 .device_peak_bytes = device_peak_};
   return last_step_;
 }
@@ -144,6 +149,7 @@ void Ledger::describe(const Record& record, const Policy& policy) {
   if (record.reason()) event.reason = record.reason();
   if (estimating_) event.estimated_bytes = event.estimated_bytes.value_or(0) + estimate_of(record);
   if (record.largest_error) event.largest_error = std::max(event.largest_error, record.largest_error);
+  if (record.is_derived()) event.encoding = "recomputed";
   if (record.stored() == nullptr) return;
   const Spec& spec = record.choice.spec;
   event.encoding = name_of(spec);

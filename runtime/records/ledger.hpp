@@ -46,6 +46,7 @@ class Ledger {
   void put_in(const Record& record) noexcept { count(record, 1); }
   void note(Moment::Kind kind, const Record& record, double duration = 0) noexcept;
   void add_encoding(double seconds) { totals_.encode_seconds += seconds; }
+  void add_recomputing(double seconds) { totals_.recompute_seconds += seconds; }
   void add_sampling(double seconds) { totals_.sampling_seconds += seconds; }
   /// The most that the program has held on its device so far.
   void note_device_peak(std::uint64_t bytes) { device_peak_ = std::max(device_peak_.value_or(0), bytes); }
@@ -74,7 +75,7 @@ class Ledger {
 
   std::uint64_t plain_ = 0, held_ = 0;    ///< Over all records.
   std::uint64_t saved_ = 0, stored_ = 0;  ///< Over those that only backward needs.
-  std::uint64_t estimated_ = 0;
+  std::uint64_t estimated_ = 0, recomputed_ = 0;
   bool estimating_ = false;
   BytesByReason uncompressed_{};
   std::optional<std::uint64_t> device_peak_;

@@ -31,6 +31,7 @@ void MemoryBudget::forget(TensorId tensor) noexcept {
 
 std::optional<MemoryBudget::Victim> MemoryBudget::next(std::uint64_t held) {
   if (held <= limit()) return std::nullopt;
+  has_been_passed_ = true;
   if (!spared_.empty()) {
     const auto oldest = spared_.extract(spared_.begin());
     return Victim{oldest.key(), lossy_.contains(oldest.mapped())};

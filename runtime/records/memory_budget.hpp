@@ -38,10 +38,13 @@ class MemoryBudget {
   /// As backward starts. Returns what to tell the user if the budget was missed.
   std::optional<std::string> review(const std::map<TensorId, Record>& records, std::uint64_t held);
 
+  [[nodiscard]] bool has_been_passed() const { return has_been_passed_; }
+
  private:
   Amount amount_;
   double gradient_noise_;
   bool noise_sets_bounds_;
+  bool has_been_passed_ = false;
   std::uint64_t capacity_;
   std::map<TensorId, PlaceId> spared_, exact_;
   std::set<PlaceId> lossy_;  ///< Those that went through both stages before, and so skip the first.

@@ -69,7 +69,7 @@ PlaceId Record::first_place() const {
 Need Record::need(ReaderId reader, Asker asker) const {
   const Save& save = saves_[index_of(reader)];
   if (asker == Asker::script && save.reader <= last_masked_reader_) return Need::values_dropped;
-  if (is<state::Stored>()) return Need::restore;
+  if (is_released()) return Need::restore;
   return is<state::Restored>() ? Need::use_restored : Need::use_original;
 }
 
@@ -97,7 +97,7 @@ bool Record::drops_values() const {
 
 std::size_t Record::held() const {
   const Stored* copy = stored();
-  return (copy != nullptr ? copy->footprint() : 0) + (is<state::Stored>() ? 0 : size);
+  return (copy != nullptr ? copy->footprint() : recipe_bytes_) + (is_released() ? 0 : size);
 }
 
 template <class... States>
@@ -125,22 +125,33 @@ void Record::store(std::unique_ptr<Stored> copy) {
   if (drops_values() && last_masked_reader_ == 0) last_masked_reader_ = newest_reader_;
 }
 
+void Record::derive(std::size_t own_bytes) {
+  require<state::InUse>("be computed again");
+  state_ = state::Derived{};
+  recipe_bytes_ = own_bytes;
+}
+
 void Record::keep(state::Kept why) {
   require<state::InUse, state::Kept, state::Restored>("be kept as it is");
   state_ = why;
 }
 
 void Record::note_restored() {
-  require<state::Stored, state::Restored>("be restored");
-  auto& copy =
-      is<state::Stored>() ? std::get<state::Stored>(state_).copy : std::get<state::Restored>(state_).copy;
+  require<state::Stored, state::Derived, state::Restored>("be restored");
+  std::unique_ptr<Stored> copy;
+  if (auto* stored = std::get_if<state::Stored>(&state_)) copy = std::move(stored->copy);
+  if (auto* restored = std::get_if<state::Restored>(&state_)) copy = std::move(restored->copy);
   state_ = state::Restored{std::move(copy), saves_.size()};
   ++restorations_;
 }
 
 void Record::drop_restored() {
   require<state::Restored>("drop a restored copy");
-  state_ = state::Stored{std::move(std::get<state::Restored>(state_).copy)};
+  if (auto copy = std::move(std::get<state::Restored>(state_).copy)) {
+    state_ = state::Stored{std::move(copy)};
+  } else {
+    state_ = state::Derived{};
+  }
 }
 
 void Record::reconsider() {

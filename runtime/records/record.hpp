@@ -1,5 +1,7 @@
 // All that the runtime knows of one saved storage. record.cpp has every change of its state.
 //
+//                   +---> Derived <---+
+//                   |                 v
 //   Encoding <--> InUse --> Stored <--> Restored
 //                   |                      |
 //                   +-------> Kept <-------+
@@ -67,9 +69,12 @@ struct Stored {
   std::unique_ptr<comet::Stored> copy;
 };
 
-/// The compressed copy and a decoded one exist.
+/// Only a recipe exists, which the tap holds.
+struct Derived {};
+
+/// The values exist again, beside the compressed copy or the recipe.
 struct Restored {
-  std::unique_ptr<comet::Stored> copy;
+  std::unique_ptr<comet::Stored> copy;  ///< Null for a recipe.
   std::size_t unserved_readers = 0;  ///< That have yet to read the decoded copy.
 };
 
@@ -82,6 +87,7 @@ class Record {
     ReaderId reader = 0;
     std::optional<Reader> label;
     std::uint64_t restoration_read = 0;  ///< The number of the last restoration that it has read.
+    bool is_for_recipe = false;          ///< Whether it is a recipe that reads it, and no node.
   };
 
   Record(TensorId tensor, const View& view, ReaderId first_reader);
@@ -99,6 +105,7 @@ class Record {
   void add_reader(ReaderId reader, const View& view);
   /// The last label counts. Throws if there is no such reader, as do `need` and `note_read`.
   void label(ReaderId reader, const Reader& label);
+  void mark_source(ReaderId reader) { saves_[index_of(reader)].is_for_recipe = true; }
   void remove_reader(ReaderId reader) noexcept;
   /// Oldest first.
   [[nodiscard]] std::span<const Save> saves() const { return saves_; }
@@ -123,6 +130,10 @@ class Record {
   }
   /// Whether it is known that only backward needs it, and what becomes of it.
   [[nodiscard]] bool is_decided() const { return !is<state::InUse>() && !is<state::Encoding>(); }
+  /// Whether its values take no memory now.
+  [[nodiscard]] bool is_released() const { return is<state::Stored>() || is<state::Derived>(); }
+  /// Whether a recipe gives its values, now or last time.
+  [[nodiscard]] bool is_derived() const { return is<state::Derived>() || (is<state::Restored>() && stored() == nullptr); }
   /// The compressed copy, or null.
   [[nodiscard]] const Stored* stored() const;
   /// Why it is kept, if it is.
@@ -141,11 +152,13 @@ class Record {
   std::unique_ptr<Pending> end_encoding();
   /// InUse to Stored.
   void store(std::unique_ptr<Stored> copy);
+  /// InUse to Derived. The recipe holds so many bytes of its own.
+  void derive(std::size_t own_bytes);
   /// InUse, Kept or Restored to Kept.
   void keep(state::Kept why);
-  /// Stored or Restored to Restored.
+  /// Stored, Derived or Restored to Restored.
   void note_restored();
-  /// Restored to Stored.
+  /// Restored to Stored or Derived.
   void drop_restored();
   /// InUse, Kept or Restored to InUse, so that its encoding is chosen again.
   void reconsider();
@@ -155,7 +168,8 @@ class Record {
   void require(const char* event) const;
   [[nodiscard]] std::size_t index_of(ReaderId reader) const;
 
-  std::variant<state::InUse, state::Encoding, state::Kept, state::Stored, state::Restored> state_;
+  std::variant<state::InUse, state::Encoding, state::Kept, state::Stored, state::Derived, state::Restored> state_;
+  std::size_t recipe_bytes_ = 0;
   std::vector<Save> saves_;
   std::size_t unlabelled_ = 1;
   ReaderId newest_reader_;

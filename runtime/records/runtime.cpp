@@ -8,9 +8,6 @@
 namespace comet {
 namespace {
 
-// A label comes a few saves late, or never. After this many, the tensor is stored exactly.
-constexpr ReaderId label_patience = 64;
-
 // Bounds loosen over the first samples, so a missed budget is news only once they have settled. That takes
 // longer where a place has to be measured again.
 constexpr std::uint64_t fewest_settling_steps = 10, most_settling_steps = 50;
@@ -121,7 +118,7 @@ bool Runtime::wants_offer(const Record& record, bool last_call) const {
   if (record.id == victim_.tensor) return true;
   if (const auto* restored = record.as<state::Restored>())
     return last_call || restored->unserved_readers == 0;
-  return record.is<state::Stored>();
+  return record.is_released();
 }
 
 TensorId Runtime::victim() {
@@ -141,7 +138,7 @@ Verdict Runtime::offer(TensorId tensor, const Buffer& buffer, bool last_call) {
     if (encoding->source == buffer) return end_store(record, buffer, last_call);
     call_off(record);  // It has moved since.
   }
-  if (record.is<state::Stored>()) return release_of(record);
+  if (record.is_released()) return release_of(record);
   if (tensor == victim_.tensor) {
     const Ledger::Change change(ledger_, record);
     record.reconsider();  // A victim's stored copy is exact, so `buffer` holds the original values.
@@ -170,7 +167,7 @@ void Runtime::leave(TensorId tensor, Reason reason) {
 
 bool Runtime::is_released(TensorId tensor) const {
   const Record* record = records_.find(tensor);
-  return record != nullptr && record->is<state::Stored>();
+  return record != nullptr && record->is_released();
 }
 
 Need Runtime::need(Handle handle, Asker asker) const {

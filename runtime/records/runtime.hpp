@@ -78,6 +78,28 @@ class Runtime {
   /// In place of `idle`, for a tensor that the tap cannot offer.
   void leave(TensorId tensor, Reason reason);
 
+  // Recipes, in deriving.cpp.
+
+  /// Whether a new tensor of this size is worth planning one for.
+  [[nodiscard]] bool wants_recipe(std::size_t size) const;
+  /// Whether the tap still holds its original values.
+  [[nodiscard]] bool can_be_source(TensorId tensor) const;
+  /// This reader is a recipe.
+  void mark_source(Handle handle);
+
+  struct Derivability {
+    enum class Answer : std::uint8_t { no, not_yet, yes };
+    Answer answer = Answer::no;
+    bool may_wait = false;  ///< For sources that the program still holds.
+    Reader of_sources;      ///< What their readers are to be labelled with. The tap fills in the place.
+  };
+  /// Whether a recipe that reads `sources` may stand in for `tensor`, which is idle, if it is proved.
+  Derivability derivability(TensorId tensor, std::span<const Handle> sources, bool are_constants);
+  /// It has been proved. Returns whether the tap is to let the tensor's memory go.
+  bool derive(TensorId tensor, std::size_t own_bytes, double proof_seconds);
+  /// In place of `restore`.
+  void note_recomputed(TensorId tensor, double seconds);
+
   /// While `memory_budget` is passed: a tensor to offer to `idle` again, restored if it is stored. Else 0.
   TensorId victim();
   [[nodiscard]] bool has_budget() const { return budget_.is_set(); }
@@ -104,6 +126,9 @@ class Runtime {
   [[nodiscard]] Ledger& ledger() { return ledger_; }
 
  private:
+  /// A label or a proof comes a few saves late, or never. After this many, the tensor is stored without it.
+  static constexpr ReaderId label_patience = 128;
+
   /// What came of an attempt to store, or why none was made.
   using Outcome = std::variant<StoreResult, state::Kept>;
 

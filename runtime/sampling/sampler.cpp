@@ -63,6 +63,13 @@ Later<float> Sampler::copy_later(const Buffer& floats) {
   return device.copy_later(floats);
 }
 
+void Sampler::read_later(const Buffer& value, std::function<void(float)> use) {
+  backlog_.add([use = std::move(use), later = copy_later(value)] { use(later.values[0]); });
+  if (backlog_.open_errands() < most_open_errands) return;
+  read_what_has_arrived();
+  backlog_.seal();
+}
+
 template <class Errand>
 void Sampler::note(Errand errand) {
   backlog_.add([errand = std::move(errand), notes = notes_] { errand(*notes); });

@@ -97,6 +97,9 @@ class Sampler {
   /// One that the tap has measured.
   void add_layer(LayerSample layer);
 
+  /// Calls `use` with the one float in `value` once that has arrived, under the core's lock. It never waits.
+  void read_later(const Buffer& value, std::function<void(float)> use);
+
   /// These two wait.
   Statistics measure(const Values& values);
   /// `inner` consecutive values share a channel.

@@ -61,6 +61,13 @@ Object code_of(const Object& frame) {
   return get_code != nullptr ? Object::own(get_code(frame.get())) : frame.attr("f_code"_name);
 }
 
+Object running_module(Object frame) {
+  for (int depth = 0; depth < longest_route && !frame.is_none(); ++depth, frame = frame.attr("f_back"_name)) {
+    if (code_of(frame).is(internals().module_call)) return module_called_in(frame);
+  }
+  return {};
+}
+
 Stack::Stack(CallSites& sites)
     : sites_(sites), torch_folder_(folder_of("torch")), own_folder_(folder_of("comet_runtime")) {}
 

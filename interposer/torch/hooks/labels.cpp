@@ -10,6 +10,7 @@
 #include "interposer/torch/hooks/tap.hpp"
 #include "interposer/torch/hooks/unpack.hpp"
 #include "interposer/torch/hooks/workspace.hpp"
+#include "interposer/torch/recipes/planning.hpp"
 
 namespace comet::pytorch {
 namespace {
@@ -83,6 +84,10 @@ void label_node(StepGraph& step, const Reached& reached) {
                                                                        : std::vector<std::int64_t>{};
   step.label(reached.number, {reached.node_class->name, followed.fields, followed.saves, dims},
              [&](std::span<const Measurement> measurements) { return measure(followed, measurements); });
+  for (const Object& packed : followed.packed) {
+    Saved& saved = Saved::Class::get(packed);
+    if (saved.is_result) plan_for_result(saved, reached);
+  }
   if (!reached.node_class->op->computed_again.empty()) drop_workspace(reached);
 }
 

@@ -7,8 +7,10 @@
 #include "interposer/torch/hooks/labels.hpp"
 #include "interposer/torch/hooks/tap.hpp"
 #include "interposer/torch/pytorch/unseen.hpp"
+#include "interposer/torch/recipes/planning.hpp"
 #include "interposer/torch/sampling/earliest_layer.hpp"
 #include "policy/graph/weights.hpp"
+#include "policy/recipes/recipe.hpp"
 
 namespace comet::pytorch {
 namespace {
@@ -42,7 +44,7 @@ void remember_original(Saved& saved, const Object& tensor) {
 
 /// Finds where it is saved, and tells the core of the nodes that have been completed since the last such
 /// save.
-void follow_in_graph(Saved& saved, Storage& storage, std::size_t size, const Producer& producer) {
+void follow_in_graph(Saved& saved, const Object& tensor, Storage& storage, std::size_t size, const Producer& producer) {
   Tap& shared = tap();
   ThreadState& thread = this_thread();
   const Object frame = current_frame();
@@ -62,6 +64,7 @@ void follow_in_graph(Saved& saved, Storage& storage, std::size_t size, const Pro
   thread.checkpoints.note_save(caller.saver, first_incomplete);
   if (caller.saver == Saver::node) {
     note_shortcut(saved, producer.node, producer.input);
+    if (size >= smallest_recomputed) plan_for_input(saved, tensor, producer.input, frame);
   } else {
     const bool is_activation = !producer.node.is_none() && !saved.is_weight;
     thread.checkpoints.add_input(saved.save, caller.saver, is_activation, first_incomplete, next);
@@ -79,7 +82,7 @@ void follow(Saved& saved, const Object& tensor, const Producer& producer) {
     storage->add(saved, size);
     return;
   }
-  follow_in_graph(saved, *storage, size, producer);
+  follow_in_graph(saved, tensor, *storage, size, producer);
   offer_due();
   keep_budget();
 }
@@ -143,6 +146,7 @@ std::vector<Object> store_in_core(Object tensor, CallSite& site, std::span<const
 }  // namespace
 
 Object pack(const Object& tensor) {
+  if (!internals().shows_packed_objects) note_saving_node(internals().next_node_number() - 1);
   if (tensor.has_type(internals().parameter_class)) {
     const Unwatched unwatched(tensor);
     return hold_original(tensor);

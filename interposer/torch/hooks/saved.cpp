@@ -8,6 +8,8 @@
 #include <utility>
 
 #include "interposer/torch/hooks/tap.hpp"
+#include "interposer/torch/hooks/unpack.hpp"
+#include "interposer/torch/recipes/derivation.hpp"
 
 namespace comet::pytorch {
 namespace {
@@ -141,6 +143,15 @@ void Storage::remove(const Saved& view) {
   views_.erase(std::next(std::ranges::find(std::views::reverse(views_), &view)).base());
 }
 
+const Saved* Storage::view(ReaderId reader) const {
+  const auto found = std::ranges::find(views_, reader, [](const Saved* each) { return each->save.handle.reader; });
+  return found == views_.end() ? nullptr : *found;
+}
+
+bool Storage::can_be_replaced() const {
+  return !streams_.must_stay() && !device_.is_capturing() && is_ours_to_free(memory_);
+}
+
 /// While these are held no view can go, though PyTorch lets other threads run.
 std::vector<Object> Storage::hold_views() const {
   std::vector<Object> held;
@@ -201,7 +212,39 @@ Verdict Storage::ask_core_and_wait(const Object& memory) {
   }
 }
 
+/// The recipes that read it have had their time, once the core wants it without their labels.
+void Storage::stop_waiting_for_recipes(bool last_call) {
+  std::vector<TensorId> awaiting;
+  for (const Saved* view : views_) {
+    if (view->awaited_by != 0) awaiting.push_back(view->awaited_by);
+  }
+  if (awaiting.empty() || !is_idle() || !Core::Locked(tap().core).runtime().wants_offer(id_, last_call)) return;
+  for (const TensorId id : awaiting) {
+    if (const auto target = find(id)) target->derivation_.reset();
+  }
+}
+
+bool Storage::try_recipe(bool last_call) {
+  using enum Derivation::Progress;
+  const std::vector<Object> views = hold_views();
+  const std::shared_ptr<Derivation> derivation = derivation_;
+  const auto progress = derivation->advance(*this, last_call);
+  if (progress == releasing) release(views, size());
+  if (progress == failed) derivation_.reset();
+  return progress == storing || progress == failed;
+}
+
+void Storage::give_up_recipe() {
+  if (derivation_ && derivation_->is_proved()) {
+    if (!memory_) restore();
+    Core::Locked(tap().core).runtime().keep_restored(id_);
+  }
+  derivation_.reset();
+}
+
 void Storage::offer(bool last_call) {
+  stop_waiting_for_recipes(last_call);
+  if (derivation_ && derivation_->is_pending() && (!is_idle() || !try_recipe(last_call))) return;
   while (memory_) {
     const std::vector<Object> views = hold_views();
     if (!is_idle(views.size())) return;
@@ -257,10 +300,30 @@ void Storage::point_views_at(const std::vector<Object>& views, const Object& mem
   }
 }
 
+void Storage::recompute() {
+  const Stopwatch clock;
+  const std::vector<Object> views = hold_views();
+  double reading_seconds = 0;
+  Object memory = derivation_->run([&](Saved& source) {
+    const Stopwatch reading;
+    Object values = read_as_node(source);
+    reading_seconds += reading.seconds();
+    return values;
+  });
+  Core::Locked(tap().core).runtime().note_recomputed(id_, clock.seconds() - reading_seconds);
+  point_views_at(views, memory, {});
+  hold(std::move(memory));
+}
+
 void Storage::restore() {
   streams_.note_restore();
   With scope;
   streams_.make_current(scope);
+  if (derivation_ && derivation_->is_proved()) {
+    recompute();
+    scope.exit();
+    return;
+  }
   // Most views fill their storage. Then one call to PyTorch makes both, in place of three.
   const std::vector<Object> views = hold_views();
   const Saved* first =
@@ -297,7 +360,7 @@ void offer_due() {
 
 void offer_all() {
   const std::vector<TensorId> unsettled = Core::Locked(tap().core).runtime().unsettled();
-  for (const TensorId id : unsettled) {
+  for (const TensorId id : std::views::reverse(unsettled)) {  // A recipe is proved before its sources are stored.
     if (const auto storage = Storage::find(id)) storage->offer(true);
   }
 }

@@ -16,6 +16,7 @@
 
 namespace comet::pytorch {
 
+class Derivation;
 class Storage;
 
 /// One tensor, saved by one node. It lives in a Python object, whose destruction runs no Python code of ours:
@@ -46,6 +47,9 @@ struct Saved {
   Save save;  ///< It has no site if the core wants no label for it.
   Layout layout;
   bool is_weight = false, is_constant = false;
+  bool is_result = false;  ///< Of its own node. It is set only where a recipe is wanted.
+  /// If it is a recipe's source, and that recipe is still to be proved: the tensor that the recipe is for.
+  TensorId awaited_by = 0;
   std::int64_t version_when_restored = 0;
   std::shared_ptr<Object> shortcut;  ///< See sampling/earliest_layer.hpp.
 
@@ -93,6 +97,20 @@ class Storage : public std::enable_shared_from_this<Storage> {
   void add(Saved& view, std::size_t size);
   void remove(const Saved& view);
 
+  [[nodiscard]] std::size_t view_count() const { return views_.size(); }
+  /// Null if it has no such reader.
+  [[nodiscard]] const Saved* view(ReaderId reader) const;
+  /// Whether only autograd holds its memory.
+  [[nodiscard]] bool is_idle() const { return memory_ && is_idle(views_.size()); }
+  /// Whether its memory can be freed now, and other memory take its place later.
+  [[nodiscard]] bool can_be_replaced() const;
+
+  /// Its recipe, or null.
+  [[nodiscard]] const std::shared_ptr<Derivation>& derivation() const { return derivation_; }
+  void set_derivation(std::shared_ptr<Derivation> derivation) { derivation_ = std::move(derivation); }
+  /// If it has stood in for the values, they are computed now, and kept.
+  void give_up_recipe();
+
   /// If only autograd holds it, lets the core take it. `last_call` is as for `Runtime::offer`.
   void offer(bool last_call);
   /// Has the core read `source`, a storage that is someone else's, in place of its own, which must be empty.
@@ -113,6 +131,10 @@ class Storage : public std::enable_shared_from_this<Storage> {
   /// Sets `obstacle` if it returns `blocked`.
   Verdict ask_core(const Object& memory, bool last_call, std::shared_ptr<Fence>& obstacle);
   Verdict ask_core_and_wait(const Object& memory);
+  /// Returns whether the storage is still to be offered to the core.
+  bool try_recipe(bool last_call);
+  void stop_waiting_for_recipes(bool last_call);
+  void recompute();
   void decode_into(const Object& memory);
   void hold(Object memory);
   void point_views_at(const std::vector<Object>& views, const Object& memory, Object first);
@@ -125,6 +147,7 @@ class Storage : public std::enable_shared_from_this<Storage> {
   std::uintptr_t address_ = 0;
   std::size_t released_size_ = 0;
   std::vector<Saved*> views_;
+  std::shared_ptr<Derivation> derivation_;
 };
 
 /// All of an `UntypedStorage`.

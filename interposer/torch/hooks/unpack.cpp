@@ -7,6 +7,7 @@
 #include "interposer/torch/backward.hpp"
 #include "interposer/torch/hooks/tap.hpp"
 #include "interposer/torch/pytorch/unseen.hpp"
+#include "interposer/torch/recipes/derivation.hpp"
 
 namespace comet::pytorch {
 namespace {
@@ -83,21 +84,24 @@ bool is_too_small_to_store(const Storage& storage) {
   return Core::Locked(tap().core).runtime().records().at(storage.id()).reason() == Reason::small;
 }
 
-Object read_followed(const Saved& saved) {
+/// Without `known_asker`, it finds out who asks.
+Object read_followed(const Saved& saved, std::optional<Asker> known_asker = std::nullopt) {
   const Unseen unseen(saved.tensor);
   const std::lock_guard guard(tap().lock);
   const std::shared_ptr<Storage> storage = saved.storage;
   storage->streams().note_unpack();
   if (Object original = saved.live_original()) return original;
   if (!storage->memory() && tap().is_working) offer_due();  // What an earlier node restored can go first.
-  const Asker asker = asker_of(saved);
-  if (asker == Asker::its_node && tap().running_passes == 0) note_unannounced_read(storage->id());
+  const Asker asker = known_asker ? *known_asker : asker_of(saved);
+  if (!known_asker && asker == Asker::its_node && tap().running_passes == 0) note_unannounced_read(storage->id());
   const Need need = Core::Locked(tap().core).runtime().need(saved.save.handle, asker);
   if (need == Need::values_dropped) refuse_values(saved);
   if (need == Need::restore || !storage->memory()) storage->restore();
   Core::Locked(tap().core).runtime().note_read(saved.save.handle, asker);
   storage->streams().note_read(saved.tensor);
-  return saved.tensor.call("detach"_name);  // The reader's own alias shows that the storage is in use.
+  Object alias = saved.tensor.call("detach"_name);  // The reader's own, which shows that the storage is in use.
+  if (const std::shared_ptr<Derivation> derivation = storage->derivation()) derivation->end_trial(*storage);
+  return alias;
 }
 
 /// An unpacked leaf shares the real one's accumulator, and may clear its hooks as it dies. A change of type
@@ -140,6 +144,11 @@ Object unpack(Saved& saved) {
   }
   Object original = saved.live_original();
   return original ? original : saved.tensor;
+}
+
+Object read_as_node(Saved& saved) {
+  check_version(saved);
+  return read_followed(saved, Asker::its_node);
 }
 
 std::vector<Object> packed_in(const Object& node, const NodeClass::Field& field) {

@@ -11,6 +11,8 @@
 namespace comet::pytorch {
 
 Object unpack(Saved& saved);
+/// For a recipe's source, which the core follows.
+Object read_as_node(Saved& saved);
 
 /// What the pack hook returned for each tensor in a field of a built-in node. Before PyTorch 2.10 this runs
 /// the unpack hook, so that must be known to be ours.

@@ -152,7 +152,7 @@ void inject_by_rerun(const Rerun& rerun, const Perturbation& perturbation, Error
 
 void inject(const Rerun& rerun, const Perturbation& perturbation, Errors& errors) {
   const std::size_t field = perturbation.fields.front();
-  const ErrorSource source{ErrorSource::Kind::record, rerun.saved(field).storage->id()};
+  const ErrorSource source{ErrorSource::Kind::record, rerun.probed_record(field)};
   switch (perturbation.way) {
     case Perturbation::Way::weight_gradient:
       return inject_by_weight_gradient(rerun, field, source, errors);

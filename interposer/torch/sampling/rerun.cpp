@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "interposer/torch/graph/autograd.hpp"
 #include "interposer/torch/hooks/tap.hpp"
 #include "interposer/torch/hooks/unpack.hpp"
+#include "interposer/torch/recipes/derivation.hpp"
 #include "interposer/torch/sampling/tensors.hpp"
 #include "policy/probe/visits.hpp"
 
@@ -23,6 +25,42 @@ bool are_plain(const Gradients& gradients) {
 bool is_number(const Object& packed) {
   return packed.inherits(internals().tensor_class) && packed.call("dim"_name).as<int>() == 0;
 }
+
+/// Adds the probed records whose error reaches this tensor: its own, or those that its recipe reads.
+void add_probed_records(const Saved& saved, std::set<TensorId>& records) {
+  if (is_probed(saved)) records.insert(saved.storage->id());
+  if (!saved.storage || !saved.storage->derivation() || !saved.storage->derivation()->is_proved()) return;
+  for (const Saved* source : saved.storage->derivation()->saved_sources()) add_probed_records(*source, records);
+}
+
+std::set<TensorId> probed_records_of(const Saved& saved) {
+  std::set<TensorId> records;
+  add_probed_records(saved, records);
+  return records;
+}
+
+/// Gives tensors as they would be if one record were perturbed.
+class Perturbing {
+ public:
+  explicit Perturbing(TensorId record) : record_(record) {}
+
+  Object values_of(Saved& saved) {
+    if (!probed_records_of(saved).contains(record_)) return read_as_node(saved);
+    const std::shared_ptr<Storage> storage = saved.storage;
+    Object memory = storage->id() == record_ ? noisy_ : Object();
+    if (storage->id() != record_) {
+      memory = storage->derivation()->run([&](Saved& source) { return values_of(source); });
+    } else if (!memory) {
+      memory = noisy_ = perturbed_memory(*storage);
+    }
+    saved.complete_layout();
+    return saved.layout.view_of(memory, storage->device().object());
+  }
+
+ private:
+  TensorId record_;
+  Object noisy_;
+};
 
 }  // namespace
 
@@ -62,22 +100,29 @@ bool Rerun::find_saved() {
     const Saved* saved = Saved::Class::find(packed);
     if (saved == nullptr || saved->replacement || !internals().is_plain(saved->tensor)) return false;
   }
-  for (auto& [name, packed] : contents) add_field(name, std::move(packed));
+  for (const auto& [name, packed] : contents) add_field(name, packed);
   return true;
 }
 
-void Rerun::add_field(std::string_view name, Object holder) {
-  const Saved& saved = Saved::Class::get(saved_.emplace_back(std::move(holder)));
-  VisitedField& field = fields_.emplace_back(VisitedField{.name = name});
-  field.is_weight = saved.is_weight || saved.is_original;
-  PlaceId& place = places_.emplace_back(nowhere);
-  if (!saved.storage) return;
-  const Core::Locked core(tap().core);
-  const Record& record = core.runtime().records().at(saved.storage->id());
-  if (record.choice.probe) field.probed_record = record.id;
-  if (const Reader* label = record.label_of(saved.save.handle.reader)) {
-    field.role = label->role;
-    place = label->place;
+/// A tensor that is computed from several probed records is listed once for each.
+void Rerun::add_field(std::string_view name, const Object& holder) {
+  const Saved& saved = Saved::Class::get(holder);
+  VisitedField field{.name = name, .is_weight = saved.is_weight || saved.is_original};
+  PlaceId place = nowhere;
+  if (saved.storage) {
+    const Core::Locked core(tap().core);
+    if (const Reader* label = core.runtime().label_of(saved.save.handle)) {
+      field.role = label->role;
+      place = label->place;
+    }
+  }
+  const std::set<TensorId> records = probed_records_of(saved);
+  auto record = records.begin();
+  for (std::size_t entry = 0; entry < std::max<std::size_t>(records.size(), 1); ++entry) {
+    if (record != records.end()) field.probed_record = *record++;
+    saved_.push_back(holder);
+    fields_.push_back(field);
+    places_.push_back(place);
   }
 }
 
@@ -145,12 +190,9 @@ Object Rerun::fit(const Object& result, std::size_t input) const {
 }
 
 Perturbed Rerun::perturbed(std::span<const std::size_t> fields) const {
-  const std::shared_ptr<Storage> storage = saved(fields.front()).storage;
-  const Object noisy = perturbed_memory(*storage);
+  Perturbing perturbing(probed_record(fields.front()));
   Perturbed stand_ins;
-  for (const std::size_t field : fields) {
-    stand_ins.emplace_back(&saved(field), saved(field).layout.view_of(noisy, storage->device().object()));
-  }
+  for (const std::size_t field : fields) stand_ins.emplace_back(&saved(field), perturbing.values_of(saved(field)));
   return stand_ins;
 }
 

@@ -42,6 +42,7 @@ class Rerun {
   // Saved tensors go by their index in `visited().fields`.
   [[nodiscard]] VisitedNode visited() const;
   [[nodiscard]] Saved& saved(std::size_t field) const { return Saved::Class::get(saved_.at(field)); }
+  [[nodiscard]] TensorId probed_record(std::size_t field) const { return fields_.at(field).probed_record.value_or(0); }
   [[nodiscard]] PlaceId place(std::size_t field) const { return places_.at(field); }
   [[nodiscard]] Object value(std::size_t field) const;
   /// None if it saved nothing under this name.
@@ -56,14 +57,14 @@ class Rerun {
   [[nodiscard]] Gradients run(const Gradients& gradients, Perturbed stand_ins = {}) const;
   /// What the engine makes of a result. None if it would go nowhere, or cannot be measured.
   [[nodiscard]] Object fit(const Object& result, std::size_t input) const;
-  /// These fields, which share a storage, perturbed.
+  /// These fields, with the record that they share perturbed.
   [[nodiscard]] Perturbed perturbed(std::span<const std::size_t> fields) const;
   /// What perturbing adds to a saved tensor. With `stands_in`, it has that tensor's layout.
   [[nodiscard]] Object error_in(std::size_t field, bool stands_in) const;
 
  private:
   bool find_saved();
-  void add_field(std::string_view name, Object holder);
+  void add_field(std::string_view name, const Object& holder);
 
   const PassGraph& pass_;
   NodeNumber number_;

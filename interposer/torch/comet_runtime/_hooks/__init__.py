@@ -10,13 +10,17 @@ from torch import Tensor
 
 from .._errors import is_the_scripts
 from . import cuda
-from .recipes import recipe_for
+from .recipes import recipe_for, watch_optimizers
 
-__all__ = ["cuda", "describe_change", "is_the_scripts", "measure", "rank", "recipe_for"]
+__all__ = ["cuda", "describe_change", "is_distributed", "is_the_scripts", "measure", "rank", "recipe_for", "watch_optimizers"]
+
+
+def is_distributed() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
 
 
 def rank() -> int:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
+    if is_distributed():
         return torch.distributed.get_rank()
     from_launcher = os.environ.get("RANK", "")
     return int(from_launcher) if from_launcher.isdecimal() else 0

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from .. import _native
+from .._workarounds.dynamo import uncompiled
+
+
+@functools.lru_cache(maxsize=None)
+def watch_optimizers() -> None:
+    """A graph that outlives an optimizer's step needs its copies of the old weights."""
+    register_optimizer_step_pre_hook(uncompiled(lambda *_: _native.keep_weight_copies()))
 
 
 def recipe_for(

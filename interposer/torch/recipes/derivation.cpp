@@ -1,0 +1,199 @@
+#include "interposer/torch/recipes/derivation.hpp"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "interposer/torch/hooks/tap.hpp"
+#include "interposer/torch/hooks/unpack.hpp"
+
+namespace comet::pytorch {
+namespace {
+
+using Kind = Source::Kind;
+
+/// An alias of its own keeps another thread from releasing the storage.
+Object exact_values(Saved& source) { return source.tensor.call("detach"_name); }
+
+/// A sharded model frees a weight's memory between its uses.
+bool is_intact(const Source& weight) {
+  return version_of(weight.object) == weight.version &&
+         weight.object.call("untyped_storage"_name).call("nbytes"_name).as<bool>();
+}
+
+[[noreturn]] void refuse_changed(const Source& weight) {
+  const Object shape = weight.object.attr("shape"_name);
+  const std::string message =
+      tap().helpers.call("describe_change"_name, weight.object, shape, weight.version).as<std::string>() +
+      " libcomet makes a copy of this weight again in backward; the policy `recompute: none` keeps the copy.";
+  throw python::Error(PyExc_RuntimeError, message.c_str());
+}
+
+}  // namespace
+
+Derivation::Derivation(const Recipe& recipe, Program program, std::vector<Source> sources, Layout target,
+                       CallSite& site, bool waits_for_trial)
+    : program_(std::move(program)),
+      sources_(std::move(sources)),
+      target_(std::move(target)),
+      site_(site),
+      trust_(site.trust_in(recipe.signature())),
+      reader_of_unknown_(recipe.reader_of_unknown()),
+      works_by_rows_(recipe.works_by_rows()),
+      waits_for_trial_(waits_for_trial) {}
+
+std::vector<Saved*> Derivation::saved_sources() const {
+  std::vector<Saved*> saved;
+  for (const Source& source : sources_) {
+    if (source.kind == Kind::saved) saved.push_back(&Saved::Class::get(source.object));
+  }
+  return saved;
+}
+
+bool Derivation::reads_weight() const { return std::ranges::count(sources_, Kind::weight, &Source::kind) > 0; }
+
+std::size_t Derivation::own_bytes() const {
+  std::size_t bytes = 0;
+  for (const Source& source : sources_) {
+    if (source.kind == Kind::copy) bytes += source.object.attr("nbytes"_name).as<std::size_t>();
+  }
+  return bytes;
+}
+
+bool Derivation::are_sources_unchanged() const {
+  return std::ranges::all_of(sources_, [](const Source& source) {
+    if (source.kind == Kind::saved) return Saved::Class::get(source.object).is_unchanged();
+    return source.kind == Kind::copy || is_intact(source);
+  });
+}
+
+Evidence Derivation::evidence(Storage& target, const std::function<Object(Saved&)>& read) const {
+  Evidence whole{program_, target_, {}, target_.view_of(target.memory(), target.device().object()), works_by_rows_,
+                 target.device().is_cuda()};
+  for (const Source& source : sources_) {
+    whole.sources.push_back(source.kind == Kind::saved ? read(Saved::Class::get(source.object)) : source.object);
+  }
+  return whole;
+}
+
+bool Derivation::prove_first(const Evidence& whole, const Proof& proof) {
+  if (reader_of_unknown_ != nullptr && proof.is_first) {
+    const auto solved = whole.solve(*reader_of_unknown_);
+    if (!solved) return false;
+    trust_.unknown = unknown_ = *solved;
+  } else if (!whole.has_same_bits(unknown_)) {
+    return false;
+  }
+  if (!proof.is_first || tap().core.settings().method == Method::lossless) return true;
+  std::vector<std::size_t> lossy;
+  for (std::size_t index = 0; index < sources_.size(); ++index) {
+    const Source& source = sources_[index];
+    if (source.kind == Kind::saved && !Saved::Class::get(source.object).is_constant) lossy.push_back(index);
+  }
+  return lossy.empty() || whole.excerpt(1).amplification(lossy, unknown_) <= most_amplification;
+}
+
+void Derivation::check_later(const Object& differs, Storage& target) {
+  const Object flag = differs.call("float"_name);
+  const Buffer buffer = buffer_of(flag.call("untyped_storage"_name), target.device(), target.streams().handle());
+  const Core::Locked core(tap().core);
+  core.sampler().read_later(buffer, [&trust = trust_, &site = site_, &report = core.report()](float found) {
+    if (found == 0 || trust.is_retired()) return;
+    trust.retire();
+    report.warn("recompute", "a tensor that is saved at " + site.source +
+                                 " is no longer computed as it was, so its last gradients were off. It is stored from "
+                                 "here on; the policy `recompute: none` stores it from the start");
+  });
+}
+
+bool Derivation::prove(const Evidence& whole, Storage& target, const Proof& proof) {
+  unknown_ = trust_.unknown;
+  if (!proof.may_wait) {
+    check_later((proof.is_whole ? whole : whole.excerpt(trust_.uses())).differs(unknown_), target);
+    return true;
+  }
+  // A few rows may be rounded in another way than the whole, or not broadcast alike. Then the whole decides.
+  bool do_rows_agree = false;
+  if (!proof.is_whole && works_by_rows_) {
+    tap().fault_in([&] { do_rows_agree = whole.excerpt(trust_.uses()).has_same_values(unknown_); });
+  }
+  return do_rows_agree || prove_first(whole, proof);
+}
+
+void Derivation::label_sources(const Reader& reader) {
+  const std::vector<Saved*> saved = saved_sources();
+  for (std::size_t index = 0; index < saved.size(); ++index) {
+    saved[index]->awaited_by = 0;
+    tap().sites.label(saved[index]->save.handle, site_, site_.field("Recipe", "source" + std::to_string(index)), reader);
+  }
+}
+
+Derivation::Progress Derivation::advance(Storage& target, bool last_call) {
+  using Answer = Runtime::Derivability::Answer;
+  if (stage_ != Stage::pending) return Progress::storing;
+  const std::vector<Saved*> saved = saved_sources();
+  std::vector<Handle> handles;
+  handles.reserve(saved.size());
+  for (const Saved* source : saved) handles.push_back(source->save.handle);
+  const bool are_constants = std::ranges::all_of(saved, &Saved::is_constant);
+  const auto found = Core::Locked(tap().core).runtime().derivability(target.id(), handles, are_constants);
+  if (found.answer == Answer::no || trust_.is_retired() || !target.can_be_replaced()) return Progress::failed;
+  // Once only autograd holds them all, nothing can change them. A constant that the model keeps, such as a table of
+  // sines, is trusted to its version counter, as the node that saved it trusts it.
+  const bool are_settled =
+      std::ranges::all_of(saved, [](const Saved* each) { return each->is_constant || each->storage->is_idle(); });
+  if (found.answer == Answer::not_yet || !are_settled) {
+    return last_call || (found.answer == Answer::yes && !found.may_wait) ? Progress::failed : Progress::waiting;
+  }
+  if (!are_sources_unchanged()) return Progress::failed;
+  if (waits_for_trial_ && !trust_.has_steady_weight) {
+    label_sources(found.of_sources);
+    stage_ = Stage::on_trial;
+    return Progress::storing;
+  }
+
+  const Stopwatch clock;
+  const bool is_queued = target.device().is_cuda();
+  const std::uint64_t step = Core::Locked(tap().core).runtime().ledger().totals().steps;
+  const Proof proof = trust_.next_proof(step, tap().core.settings().method == Method::lossless, is_queued);
+  bool holds = false;
+  tap().fault_in([&] {
+    With scope;
+    target.streams().make_current(scope);
+    holds = prove(evidence(target, exact_values), target, proof);
+    scope.exit();
+  });
+  if (!holds) {
+    trust_.note_failure(is_queued);
+    return Progress::failed;
+  }
+  trust_.note_success();
+  label_sources(found.of_sources);
+  stage_ = Stage::proved;
+  const std::size_t bytes = own_bytes();
+  return Core::Locked(tap().core).runtime().derive(target.id(), bytes, clock.seconds()) ? Progress::releasing
+                                                                                        : Progress::storing;
+}
+
+void Derivation::end_trial(Storage& target) {
+  if (stage_ != Stage::on_trial) return;
+  stage_ = Stage::over;
+  bool holds = false;
+  tap().fault_in([&] {
+    const Proof proof{.is_first = true};
+    holds = are_sources_unchanged() && prove_first(evidence(target, read_as_node), proof);
+  });
+  trust_.has_steady_weight = holds;
+  if (!holds) trust_.retire();
+}
+
+Object Derivation::run(const std::function<Object(Saved&)>& read) const {
+  std::vector<Object> values;
+  for (const Source& source : sources_) {
+    if (source.kind == Kind::weight && !is_intact(source)) refuse_changed(source);
+    values.push_back(source.kind == Kind::saved ? read(Saved::Class::get(source.object)) : source.object);
+  }
+  return program_.run_as(target_, values, unknown_).call("untyped_storage"_name);
+}
+
+}  // namespace comet::pytorch

@@ -1,0 +1,76 @@
+// The recipe for one saved storage, with all that it reads. It needs the tap's lock, and `Unseen`.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "interposer/torch/hooks/saved.hpp"
+#include "interposer/torch/recipes/program.hpp"
+#include "interposer/torch/recipes/proofs.hpp"
+
+namespace comet::pytorch {
+
+/// A tensor that a recipe reads.
+struct Source {
+  enum class Kind : std::uint8_t {
+    saved,   ///< The recipe's own `Saved` of a storage that the core follows.
+    copy,    ///< A small tensor. The recipe has a copy, which nothing can change.
+    weight,  ///< An alias of a large one that the model holds.
+  };
+
+  Kind kind = Kind::copy;
+  Object object;
+  std::int64_t version = 0;  ///< Of a weight.
+};
+
+class Derivation {
+ public:
+  /// `target` fills its storage. `waits_for_trial` says that a weight might change, or go, before backward.
+  Derivation(const Recipe& recipe, Program program, std::vector<Source> sources, Layout target, CallSite& site,
+             bool waits_for_trial);
+
+  enum class Progress : std::uint8_t {
+    waiting,    ///< Ask again later.
+    releasing,  ///< The storage's memory can go.
+    storing,    ///< It is to be offered to the core like any other.
+    failed,     ///< The same, and the recipe is of no more use.
+  };
+  /// Tries to prove it. Only autograd holds `target`. `last_call` is as for `Runtime::offer`.
+  Progress advance(Storage& target, bool last_call);
+  /// Whether it stands in for its storage; or would, under `observe`.
+  [[nodiscard]] bool is_proved() const { return stage_ == Stage::proved; }
+  [[nodiscard]] bool is_pending() const { return stage_ == Stage::pending; }
+  [[nodiscard]] bool reads_weight() const;
+  /// As backward reads `target`, which has its memory. In its first step, a recipe that reads a weight is tried then.
+  void end_trial(Storage& target);
+
+  /// The `Saved` of each source that the core follows.
+  [[nodiscard]] std::vector<Saved*> saved_sources() const;
+  /// The values, in a new `UntypedStorage`. `read` gives those of a source that the core follows.
+  [[nodiscard]] Object run(const std::function<Object(Saved&)>& read) const;
+
+ private:
+  enum class Stage : std::uint8_t { pending, on_trial, proved, over };
+
+  [[nodiscard]] bool are_sources_unchanged() const;
+  [[nodiscard]] Evidence evidence(Storage& target, const std::function<Object(Saved&)>& read) const;
+  bool prove(const Evidence& whole, Storage& target, const Proof& proof);
+  bool prove_first(const Evidence& whole, const Proof& proof);
+  void check_later(const Object& differs, Storage& target);
+  void label_sources(const Reader& reader);
+  [[nodiscard]] std::size_t own_bytes() const;
+
+  Program program_;
+  std::vector<Source> sources_;
+  Layout target_;
+  CallSite& site_;
+  Trust& trust_;
+  const Operator* reader_of_unknown_;
+  bool works_by_rows_, waits_for_trial_;
+  double unknown_ = 0;  ///< As it was proved.
+  Stage stage_ = Stage::pending;
+};
+
+}  // namespace comet::pytorch

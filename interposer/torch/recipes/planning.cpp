@@ -1,0 +1,284 @@
+#include "interposer/torch/recipes/planning.hpp"
+
+#include <algorithm>
+#include <array>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "interposer/torch/hooks/tap.hpp"
+#include "interposer/torch/hooks/unpack.hpp"
+#include "interposer/torch/recipes/derivation.hpp"
+
+namespace comet::pytorch {
+namespace {
+
+using Argument = Program::Argument;
+
+// A source lies a few operators back. What is older has been stored.
+constexpr std::size_t most_recent = 32;
+
+struct RecentSave {
+  Input producer;
+  Handle handle;
+};
+
+thread_local std::deque<RecentSave> recent_saves;
+thread_local std::array<NodeNumber, 4 * most_recent> saving_nodes{};
+
+/// The graph has a recipe, but what it reads is not at hand.
+struct Unavailable : std::runtime_error {
+  Unavailable() : std::runtime_error("a recipe's source is not at hand") {}
+};
+
+bool can_be_source(const Saved& saved) {
+  return saved.storage && saved.storage->memory() && saved.is_unchanged() &&
+         Core::Locked(tap().core).runtime().can_be_source(saved.storage->id());
+}
+
+/// Null unless it can be a source.
+const Saved* recently_saved(const Input& result) {
+  for (auto recent = recent_saves.rbegin(); recent != recent_saves.rend(); ++recent) {
+    if (recent->producer != result) continue;
+    const auto storage = Storage::find(recent->handle.tensor);
+    const Saved* saved = storage ? storage->view(recent->handle.reader) : nullptr;
+    if (saved != nullptr && can_be_source(*saved)) return saved;
+  }
+  return nullptr;
+}
+
+const Object& aten_operator(std::string_view name) {
+  static auto& known = *new std::map<std::string_view, Object>;  // The names are the table's, and live for ever.
+  if (const auto found = known.find(name); found != known.end()) return found->second;
+  Object function = internals().torch.lookup("ops.aten." + std::string(name));
+  return known.try_emplace(name, std::move(function)).first->second;
+}
+
+/// Empty if this variant of the operator has no such argument.
+Object setting_of(const Object& node, std::string_view name) {
+  const Object value = node.lookup_optional("_saved_" + std::string(name));
+  if (value && PyTuple_Check(value.get())) return Object::from(signed_integers(value));
+  if (!value || !PyLong_CheckExact(value.get())) return value;
+  return Object::from(signed_integers(python::make_tuple(value)).front());
+}
+
+/// Turns a recipe into a program, while its nodes are alive.
+class Binder {
+ public:
+  Binder(const Recipe& recipe, Storage& target, std::span<const Object> held)
+      : recipe_(recipe), target_(target), held_(held) {
+    program_.calls.resize(recipe.steps.size());
+  }
+
+  void bind_step(std::size_t index, const Object& node) {
+    const RecipeStep& step = recipe_.steps[index];
+    Program::Call call{aten_operator(step.function), {}, step.result.result};
+    for (const Operand& operand : step.operands) {
+      Argument argument = bind(operand, step, node);
+      if (argument.kind == Argument::Kind::value && !argument.value) continue;
+      if (operand.is_keyword) argument.keyword = Object::from(operand.name);
+      argument.is_in_list = operand.is_in_list;
+      call.arguments.push_back(std::move(argument));
+    }
+    program_.calls[index] = std::move(call);
+  }
+
+  /// A large weight is not worth the risk of its changing, except to spare a copy of it.
+  std::shared_ptr<Derivation> finish(Layout layout, CallSite& site) {
+    if (reads_weight_ && reads_activation_) throw Unavailable();
+    const bool may_go = reads_weight_ && tap().helpers.call("is_distributed"_name).as<bool>();
+    if (reads_trained_weight_) tap().helpers.call("watch_optimizers"_name);
+    return std::make_shared<Derivation>(recipe_, std::move(program_), std::move(sources_), std::move(layout), site,
+                                        reads_trained_weight_ || may_go);
+  }
+
+ private:
+  static Argument value(Object object) { return {.value = std::move(object)}; }
+
+  Argument bind(const Operand& operand, const RecipeStep& step, const Object& node) {
+    using enum Operand::Kind;
+    const auto edge = [&] { return node.attr("next_functions"_name)[operand.input]; };
+    const auto result = [&] { return node.attr("_input_metadata"_name).call("__getitem__"_name, step.result.result); };
+    switch (operand.kind) {
+      case Operand::Kind::step:
+        bind_step(operand.index, edge()[0]);
+        return {.kind = Argument::Kind::result, .index = operand.index};
+      case field:
+        return bind_field(node, operand.name);
+      case saved_value:
+        return bind_saved(recently_saved(input_from(edge()[0], edge()[1].as<std::uint32_t>())));
+      case parameter:
+        return bind_tensor(edge()[0].attr("variable"_name), true);
+      case held:
+        return bind_tensor(held_[operand.index], true);
+      case setting:
+        return value(setting_of(node, operand.name));
+      case shape:
+        return value(result().attr("shape"_name));
+      case type:
+        return value(result().attr("dtype"_name));
+      case keep_scale:
+        return value(Object::from(1 / (1 - node.attr("_saved_p"_name).as<double>())));
+      case unknown:
+        break;
+    }
+    return {.kind = Argument::Kind::unknown};
+  }
+
+  Argument bind_field(const Object& node, std::string_view name) {
+    const auto& fields = NodeClass::of(node).fields;
+    const auto field = std::ranges::find(fields, name, &NodeClass::Field::name);
+    if (field == fields.end()) {
+      const Object number = setting_of(node, name);
+      return value(number ? number : Object::none());
+    }
+    const NodeNumber number = number_of(node);
+    if (!internals().shows_packed_objects && saving_nodes[number % saving_nodes.size()] != number) throw Unavailable();
+    const std::vector<Object> packed = packed_in(node, *field);
+    if (packed.empty()) return value(Object::none());
+    // A node holds a Python number as a tensor, which bypasses the hooks.
+    const Object& first = packed.front();
+    if (first.inherits(internals().tensor_class) && first.attr("is_cpu"_name).as<bool>()) {
+      return value(first.call("item"_name));
+    }
+    return bind_saved(Saved::Class::find(first));
+  }
+
+  Argument bind_saved(const Saved* saved) {
+    if (saved == nullptr || saved->replacement) throw Unavailable();
+    const std::shared_ptr<Storage> storage = saved->storage;
+    if (!storage || storage->size() < tap().core.settings().min_tensor_size) {
+      return bind_tensor(saved->tensor, saved->tensor.inherits(internals().parameter_class));
+    }
+    const bool shares_stream =
+        &storage->device() == &target_.device() && storage->streams().handle() == target_.streams().handle();
+    if (!can_be_source(*saved) || storage.get() == &target_ || !shares_stream) throw Unavailable();
+    Object packed = Saved::Class::create(saved->tensor.call("detach"_name), saved->version);
+    Saved& own = Saved::Class::get(packed);
+    own.node = saved->node;
+    own.is_constant = saved->is_constant;
+    own.awaited_by = target_.id();
+    storage->add(own, storage->size());
+    Core::Locked(tap().core).runtime().mark_source(own.save.handle);
+    reads_activation_ |= !saved->is_constant;
+    return add({Source::Kind::saved, std::move(packed)});
+  }
+
+  Argument bind_tensor(const Object& tensor, bool is_weight) {
+    if (!internals().is_plain(tensor) || !tensor.call("untyped_storage"_name).call("nbytes"_name).as<bool>()) {
+      throw Unavailable();
+    }
+    Object alias = tensor.call("detach"_name);
+    const auto size = alias.attr("nbytes"_name).as<std::size_t>();
+    if (is_worth_copying(size, target_.size())) return add({Source::Kind::copy, alias.call("clone"_name)});
+    if (!is_weight) throw Unavailable();
+    reads_weight_ = true;
+    reads_trained_weight_ |= tensor.attr("requires_grad"_name).as<bool>();
+    return add({Source::Kind::weight, std::move(alias), version_of(tensor)});
+  }
+
+  Argument add(Source source) {
+    sources_.push_back(std::move(source));
+    return {.kind = Argument::Kind::source, .index = sources_.size() - 1};
+  }
+
+  const Recipe& recipe_;
+  Storage& target_;
+  std::span<const Object> held_;
+  Program program_;
+  std::vector<Source> sources_;
+  bool reads_activation_ = false, reads_weight_ = false, reads_trained_weight_ = false;
+};
+
+/// `whole` is the tensor that the recipe gives, and `node` computed it. Any fault only means that there is no recipe.
+void attach(Saved& saved, const Recipe& recipe, const Object& whole, const Object& node,
+            std::span<const Object> held = {}) {
+  CallSite& site = *saved.save.site;
+  if (site.trust_in(recipe.signature()).is_retired()) return;
+  Storage& target = *saved.storage;
+  Layout layout(whole);
+  if (!layout.fills(target.size()) || !layout.type->dtype.attr("is_floating_point"_name).as<bool>()) return;
+  tap().fault_in([&] {
+    Binder binder(recipe, target, held);
+    binder.bind_step(recipe.steps.size() - 1, node);
+    target.set_derivation(binder.finish(std::move(layout), site));
+  });
+}
+
+void plan_from_graph(Saved& saved, const Object& whole, const Object& node, const Input& result) {
+  const auto is_saved = [](const Input& each) { return recently_saved(each) != nullptr; };
+  if (const auto recipe = plan_recipe(this_thread().step.graph(), result, is_saved)) attach(saved, *recipe, whole, node);
+}
+
+void plan_from_module(Saved& saved, const Object& whole, const Object& frame) {
+  const Object module = running_module(frame);
+  if (!module) return;
+  std::vector<Object> held;
+  std::vector<TensorFacts> facts;
+  for (const python::Name kind : {"_parameters"_name, "_buffers"_name}) {
+    for (Object& tensor : module.attr(kind).call("values"_name).as<std::vector<Object>>()) {
+      if (tensor.is_none() || !internals().is_plain(tensor)) continue;
+      facts.push_back({tensor.attr("shape"_name).as<std::vector<std::int64_t>>(),
+                       tensor.call("is_floating_point"_name).as<bool>()});
+      held.push_back(std::move(tensor));
+    }
+  }
+  if (const auto recipe = plan_weight_copy(whole.attr("shape"_name).as<std::vector<std::int64_t>>(), facts)) {
+    attach(saved, *recipe, whole, {}, held);
+  }
+}
+
+bool wants_recipe(const Storage& storage) {
+  const std::size_t size = storage.size();
+  return size >= smallest_recomputed && storage.device().number() != other_device &&
+         Core::Locked(tap().core).runtime().wants_recipe(size);
+}
+
+}  // namespace
+
+void plan_for_input(Saved& saved, const Object& tensor, const Input& producer, const Object& frame) {
+  if (!wants_recipe(*saved.storage)) return;
+  if (producer.kind == Input::Kind::node) {
+    if (recent_saves.size() >= most_recent) recent_saves.pop_front();
+    recent_saves.push_back({{producer.kind, producer.node, tensor.attr("output_nr"_name).as<std::uint32_t>()},
+                            saved.save.handle});
+    saved.is_result = producer.node == saved.node;
+  }
+  if (saved.is_result || saved.storage->view_count() > 1) return;
+  const Object base = tensor.attr("_base"_name);
+  const Object& whole = base.is_none() ? tensor : base;
+  const Object node = whole.attr("grad_fn"_name);
+  if (!node.is_none()) {
+    plan_from_graph(saved, whole, node, input_from(node, whole.attr("output_nr"_name).as<std::uint32_t>()));
+  } else if (saved.is_constant) {
+    tap().fault_in([&] { plan_from_module(saved, whole, frame); });
+  }
+}
+
+void plan_for_result(Saved& saved, const Reached& producer) {
+  if (producer.node_class->op->replay.empty() || !can_be_source(saved) || saved.storage->derivation()) return;
+  plan_from_graph(saved, saved.tensor, producer.node, {Input::Kind::node, producer.number});
+}
+
+void note_saving_node(NodeNumber number) { saving_nodes[number % saving_nodes.size()] = number; }
+
+void keep_weight_copies() {
+  if (internals().is_inside_backward()) return;  // An optimizer steps there only once a weight has been used.
+  const Unseen unseen;
+  const std::lock_guard guard(tap().lock);
+  std::vector<std::shared_ptr<Storage>> copies;
+  for (const Saved* view : Storage::all_views()) {
+    const auto& derivation = view->storage->derivation();
+    if (derivation && derivation->reads_weight()) copies.push_back(view->storage);
+  }
+  for (const auto& copy : copies) {
+    // A copy whose weight has changed already raises if backward ever reads it.
+    tap().fault_in([&] { copy->give_up_recipe(); });
+  }
+}
+
+}  // namespace comet::pytorch

@@ -1,0 +1,89 @@
+// A recipe is a few cheap operators that make a saved tensor from other saved tensors, weights and constants. A tensor
+// that has one is not stored, but computed again in backward.
+//
+// The graph does not show everything: an operator under no_grad, a write through `.data` and an added constant leave
+// no trace in it. So a recipe is only a guess until it has been proved on the real tensor; see trust.hpp.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "policy/graph/graph.hpp"
+
+namespace comet {
+
+/// A recipe costs the host several calls of operators, which is more than the codec needs for a smaller tensor.
+inline constexpr std::size_t smallest_recomputed = std::size_t{64} << 10;
+
+/// Whether a recipe had better copy a source that is not stored, such as a norm's weight, than depend on it.
+inline bool is_worth_copying(std::size_t source_bytes, std::size_t target_bytes) {
+  return source_bytes <= smallest_recomputed && source_bytes <= target_bytes / 8;
+}
+
+/// One argument of one of a recipe's operators.
+struct Operand {
+  enum class Kind : std::uint8_t {
+    step,         ///< The result of the step `index`, whose node is this one's input number `input`.
+    field,        ///< The tensor or number that this node saved as `name`.
+    saved_value,  ///< Its input number `input`, which another node saved.
+    parameter,    ///< Its input number `input`.
+    held,         ///< The tensor `index` among those that the running module holds.
+    setting,      ///< The argument `name` that this node saved.
+    shape,        ///< Of this node's result.
+    type,         ///< The same.
+    keep_scale,   ///< 1 / (1 - p), for this node's setting `p`.
+    unknown,      ///< A number that no node saved.
+  };
+
+  Kind kind = Kind::unknown;
+  std::string_view name;
+  bool is_keyword = false;  ///< Whether it is passed by `name`.
+  bool is_in_list = false;  ///< The operands of which this holds are one argument together, the first.
+  std::size_t input = 0, index = 0;
+};
+
+struct RecipeStep {
+  const Operator* op = nullptr;
+  std::string_view function;  ///< ATen's operator, with its overload.
+  Input result;               ///< The node that it stands for, and which of its results is taken.
+  std::vector<Operand> operands;
+};
+
+struct Recipe {
+  /// Each result is read once, by a later step. The last gives the tensor, perhaps in another layout or type.
+  std::vector<RecipeStep> steps;
+
+  /// The same for recipes of the same operators on the same kinds of operand.
+  [[nodiscard]] std::uint64_t signature() const;
+  /// Whether some rows of its sources give the same rows of its result.
+  [[nodiscard]] bool works_by_rows() const;
+  /// The operator that takes a number which no node saved. A recipe has at most one.
+  [[nodiscard]] const Operator* reader_of_unknown() const;
+};
+
+/// Says whether a result is at hand, exactly as a node saved it.
+using IsSaved = std::function<bool(const Input&)>;
+
+/// The shortest recipe for `target`, which goes back no further than to the nearest saved tensors.
+std::optional<Recipe> plan_recipe(const Graph& graph, const Input& target, const IsSaved& is_saved);
+
+/// A tensor that a module holds, or one that is saved within it.
+struct TensorFacts {
+  std::vector<std::int64_t> shape;
+  bool is_float = false;
+};
+
+/// A frozen weight leaves no trace in the graph. If the running module holds just one tensor of the target's shape, this
+/// guesses that the target is a cast of it; or, if that holds integers, its product with a scale.
+std::optional<Recipe> plan_weight_copy(std::span<const std::int64_t> target_shape, std::span<const TensorFacts> held);
+
+/// What the unknown number that `op` takes may be, likeliest first. `offset` is by how much the real tensor exceeds the
+/// recipe's result when that number is 0.
+std::vector<double> guesses_for(const Operator& op, double offset);
+
+}  // namespace comet

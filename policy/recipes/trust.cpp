@@ -1,0 +1,62 @@
+#include "policy/recipes/trust.hpp"
+
+#include <algorithm>
+
+namespace comet {
+namespace {
+
+constexpr int most_failures = 3;
+// Whole proofs thin out as samples do.
+constexpr std::uint64_t longest_interval = 1000;
+
+bool bears_derived_error(const Reader& reader) {
+  switch (reader.role) {
+    case Role::shape:
+    case Role::convolution:
+    case Role::linear:
+    case Role::product:
+    case Role::batch_norm:
+    case Role::layer_norm:
+    case Role::smooth:
+    case Role::attention:
+      return true;
+    default:
+      return reader.follows_its_source;
+  }
+}
+
+}  // namespace
+
+std::optional<Reader> reader_of_sources(std::span<const Reader> readers, bool is_exact) {
+  const auto has = [&](Role role) { return std::ranges::find(readers, role, &Reader::role) != readers.end(); };
+  const auto needs_no_values = [](const Reader& each) { return each.role == Role::shape || each.role == Role::interval; };
+  if (std::ranges::all_of(readers, needs_no_values)) return std::nullopt;
+  if (is_exact) return Reader{.role = has(Role::weight) ? Role::weight : Role::delicate};
+  if (!std::ranges::all_of(readers, bears_derived_error)) return std::nullopt;
+  Reader reader{.role = has(Role::attention) ? Role::attention : has(Role::linear) ? Role::linear : Role::product};
+  reader.needs_sample = std::ranges::any_of(readers, &Reader::needs_sample);
+  return reader;
+}
+
+Proof Trust::next_proof(std::uint64_t step, bool must_keep_bits, bool is_queued) {
+  ++uses_;
+  if (!first_step_) first_step_ = whole_at_ = step;
+  if (step > whole_at_) {
+    const std::uint64_t steps_done = whole_at_ - *first_step_ + 1;
+    whole_at_ = std::max(step, whole_at_ + std::min((3 * steps_done + 1) / 2, longest_interval));
+  }
+  const bool is_certain = !is_proved_ || must_keep_bits || step == first_step_;
+  return {.is_first = !is_proved_, .is_whole = is_certain || step == whole_at_, .may_wait = is_certain || !is_queued};
+}
+
+void Trust::note_success() {
+  is_proved_ = true;
+  failures_in_a_row_ = 0;
+}
+
+void Trust::note_failure(bool is_queued) {
+  is_proved_ = false;
+  is_retired_ |= is_queued || ++failures_in_a_row_ >= most_failures;
+}
+
+}  // namespace comet

@@ -1,0 +1,61 @@
+// When a recipe may stand in for a tensor, and how closely it is checked.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "policy/place.hpp"
+
+namespace comet {
+
+/// What a recipe asks of the saved tensors that it reads: the error that they may have is its result's error too.
+///
+/// `readers` are the result's. Absent if it had better be stored. `is_exact` says that the sources lose nothing anyway.
+std::optional<Reader> reader_of_sources(std::span<const Reader> readers, bool is_exact);
+
+/// A lossy policy tries a new recipe on sources that are off by this share of their rows' mean magnitude. It is
+/// dropped if the result is off by a share that is more than `most_amplification` times as large.
+inline constexpr double trial_error = 1.0 / 16;
+inline constexpr double most_amplification = 8;
+
+/// The least that a check of a few rows compares.
+inline constexpr std::int64_t spot_check_values = 2048;
+
+/// How a recipe is compared with the real tensor, before that is let go.
+struct Proof {
+  bool is_first = false;  ///< Whether its unknown number, and its amplification, are still to be found.
+  bool is_whole = false;  ///< Otherwise a few rows will do, other ones each time.
+  bool may_wait = true;   ///< Otherwise the outcome is read later, and concerns only later tensors.
+};
+
+/// What is known of one recipe at one call site.
+class Trust {
+ public:
+  explicit Trust(std::uint64_t signature) : signature_(signature) {}
+
+  [[nodiscard]] std::uint64_t signature() const { return signature_; }
+  [[nodiscard]] bool is_retired() const { return is_retired_; }
+  /// `step` counts backward passes. `is_queued` says that the device works behind the host, as a GPU does.
+  Proof next_proof(std::uint64_t step, bool must_keep_bits, bool is_queued);
+  void note_success();
+  /// Where later tensors could not be checked in time, one failure is enough to retire it.
+  void note_failure(bool is_queued);
+  void retire() { is_retired_ = true; }
+
+  [[nodiscard]] std::uint64_t uses() const { return uses_; }
+  /// The number that no node saved.
+  double unknown = 0;
+  /// Whether the trained weight that it reads has been seen to stay as it is from forward until backward.
+  bool has_steady_weight = false;
+
+ private:
+  std::uint64_t signature_;
+  std::uint64_t uses_ = 0;
+  std::optional<std::uint64_t> first_step_;
+  std::uint64_t whole_at_ = 0;  ///< The next step with whole proofs.
+  int failures_in_a_row_ = 0;
+  bool is_proved_ = false, is_retired_ = false;
+};
+
+}  // namespace comet

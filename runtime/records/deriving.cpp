@@ -1,0 +1,78 @@
+// The part of Runtime that lets a recipe stand in for an idle tensor. The tap holds the recipe, and runs it.
+//
+// A recipe reads each of its sources as one more reader. That reader has no label until the recipe is proved, so the
+// source waits, exact, for the proof.
+#include <algorithm>
+
+#include "policy/recipes/recipe.hpp"
+#include "policy/recipes/trust.hpp"
+#include "runtime/records/runtime.hpp"
+
+namespace comet {
+
+bool Runtime::wants_recipe(std::size_t size) const {
+  const Method method = settings_.method;
+  const bool is_wanted = settings_.recompute != Recompute::none &&
+                         (method == Method::automatic || method == Method::lossless || method == Method::observe);
+  return is_wanted && size >= std::max<std::uint64_t>(settings_.min_tensor_size, smallest_recomputed) &&
+         (!budget_.is_set() || budget_.has_been_passed());
+}
+
+bool Runtime::can_be_source(TensorId tensor) const {
+  const Record& record = records_.at(tensor);
+  return !record.is_released() && !record.was_restored();
+}
+
+void Runtime::mark_source(Handle handle) { records_.at(handle.tensor).mark_source(handle.reader); }
+
+Runtime::Derivability Runtime::derivability(TensorId tensor, std::span<const Handle> sources, bool are_constants) {
+  using enum Derivability::Answer;
+  const Record& record = records_.at(tensor);
+  if (!record.is<state::InUse>()) return {no};
+  const bool may_wait = last_reader_ - record.newest_reader() < label_patience;
+  if (record.lacks_labels()) return {may_wait ? not_yet : no};
+  for (const Handle& handle : sources) {
+    if (!can_be_source(handle.tensor)) return {no};
+    for (const Record::Save& save : records_.at(handle.tensor).saves()) {
+      if (!save.label && !save.is_for_recipe) return {may_wait ? not_yet : no};
+      if (save.label && (save.label->may_write || policy_.has_rule(save.label->place))) return {no};
+    }
+  }
+  const std::span<const Reader> readers = labels_of(record);
+  if (std::ranges::any_of(readers, [&](const Reader& each) { return policy_.has_rule(each.place); })) return {no};
+  // A constant, such as a mask, is worth keeping exact only for a tensor that must be.
+  auto reader = reader_of_sources(readers, settings_.method == Method::lossless || sources.empty());
+  if (!reader && are_constants) reader = reader_of_sources(readers, true);
+  return reader ? Derivability{yes, may_wait, *reader} : Derivability{no};
+}
+
+bool Runtime::derive(TensorId tensor, std::size_t own_bytes, double proof_seconds) {
+  Record& record = records_.at(tensor);
+  watch_.remove(record);
+  record.choice = policy_.choose_nothing(labels_of(record));
+  ledger_.note(Moment::Kind::idle, record);
+  {
+    const Ledger::Change change(ledger_, record);
+    if (settings_.method == Method::observe) {
+      record.keep({Reason::observing, own_bytes});
+    } else {
+      record.derive(own_bytes);
+    }
+  }
+  record.encode_seconds += proof_seconds;
+  ledger_.add_recomputing(proof_seconds);
+  if (record.is_released()) ledger_.note(Moment::Kind::encoded, record, proof_seconds);
+  return record.is_released();
+}
+
+void Runtime::note_recomputed(TensorId tensor, double seconds) {
+  Record& record = records_.at(tensor);
+  watch_.add(record);
+  {
+    const Ledger::Change change(ledger_, record);
+    record.note_restored();
+  }
+  ledger_.note(Moment::Kind::decoded, record, seconds);
+}
+
+}  // namespace comet
