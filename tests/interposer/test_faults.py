@@ -81,7 +81,7 @@ def test_ctrl_c_at_any_line_of_ours_leaves_a_graph_that_is_right():
         raise AssertionError("the pass never ran to its end")
 
     tried, wrong = run(work, STORE_EVERYTHING).value
-    assert tried > 100
+    assert tried > 10  # All the lines of Python that an unsampled pass has.
     assert not wrong
 
 

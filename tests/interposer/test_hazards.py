@@ -58,6 +58,44 @@ def layer_norm_with_huge_rows(z):
     ) * torch.randn_like(z)
 
 
+def pooled_over_time(z):
+    frames = (8 * z - 8).sigmoid().view(-1, 16, WIDTH)
+    return cross_entropy_of((frames * frames).sum(1) / frames.sum(1))
+
+
+def pooled_by_maximum(z):
+    return cross_entropy_of(F.max_pool2d((12 * z - 8).sigmoid()[None], 2))
+
+
+def log_mel_spectrogram(z):
+    sound = z.cumsum(1).cumsum(1).view(16, -1)
+    parts = torch.view_as_real(torch.stft(sound, 64, window=torch.hann_window(64), return_complex=True))
+    return (torch.eye(33)[::2] @ parts.square().sum(-1) + 1e-9).log() * torch.randn(16, 17, 513)
+
+
+def gaussian_likelihood(z):
+    mean, deviation = z[:, ::2], (4 * z[:, 1::2]).exp()
+    seen = (mean + deviation * torch.randn_like(mean)).detach()
+    return torch.distributions.Normal(mean, deviation).log_prob(seen)
+
+
+def entropy_of_flat_logits(z):
+    return torch.distributions.Categorical(logits=0.05 * z).entropy()
+
+
+def relative_squared_error(z):
+    scale = (3 * torch.randn_like(z)).exp()
+    return (z - (z + scale * torch.randn_like(z)).detach()).square() / scale.square()
+
+
+def nearly_cancelling(z):
+    return (0.1 * z - (0.1 * z).tanh()) * torch.randn_like(z)
+
+
+def saturated_rows(z):
+    return (z * (1 + 500 * (torch.arange(len(z))[:, None] % 16 == 0))).sigmoid() * torch.randn_like(z)
+
+
 def errors_of(loss, steps):
     def gradient(layer, seed):
         torch.manual_seed(seed)
@@ -83,12 +121,21 @@ def errors_of(loss, steps):
         attention_with_a_huge_channel,
         batch_norm_far_from_zero,
         layer_norm_with_huge_rows,
+        pooled_over_time,
+        pooled_by_maximum,
+        log_mel_spectrogram,
+        gaussian_likelihood,
+        entropy_of_flat_logits,
+        relative_squared_error,
+        nearly_cancelling,
+        saturated_rows,
     ],
 )
 @pytest.mark.parametrize("format", ["entropy", "fixed_rate"])
 def test_every_step_is_close(loss, format):
-    errors = run(errors_of, {"format": format}, lambda layer, x: loss(layer(x)), 4).value
-    assert all(error < 0.25 for error in errors)
+    outcome = run(errors_of, {"format": format}, lambda layer, x: loss(layer(x)), 4)
+    assert all(error < 0.25 for error in outcome.value)
+    assert outcome.of("step")[-1]["saved_bytes"] > 0
 
 
 def test_a_second_model_is_checked_against_the_same_loss():

@@ -4,4 +4,4 @@ comet_test(policy_test SOURCES auto_test.cpp formulas_test.cpp layer_noise_test.
 comet_test(probe_test SOURCES probe_test.cpp LIBRARIES comet_policy)
 comet_test(compiled_test SOURCES compiled_probe_test.cpp compiled_storage_test.cpp tracer.cpp
            LIBRARIES comet_policy)
-comet_test(graph_test SOURCES graph_test.cpp hazards_test.cpp operators_test.cpp LIBRARIES comet_policy)
+comet_test(graph_test SOURCES graph_test.cpp hazards_test.cpp operators_test.cpp recipes_test.cpp LIBRARIES comet_policy)

@@ -78,7 +78,7 @@ class Binder {
     const RecipeStep& step = recipe_.steps[index];
     Program::Call call{aten_operator(step.function), {}, step.result.result};
     for (const Operand& operand : step.operands) {
-      Argument argument = bind(operand, step, node);
+      Argument argument = bind(operand, step.result, node);
       if (argument.kind == Argument::Kind::value && !argument.value) continue;
       if (operand.is_keyword) argument.keyword = Object::from(operand.name);
       argument.is_in_list = operand.is_in_list;
@@ -99,12 +99,12 @@ class Binder {
  private:
   static Argument value(Object object) { return {.value = std::move(object)}; }
 
-  Argument bind(const Operand& operand, const RecipeStep& step, const Object& node) {
+  Argument bind(const Operand& operand, const Input& computed, const Object& node) {
     using enum Operand::Kind;
     const auto edge = [&] { return node.attr("next_functions"_name)[operand.input]; };
-    const auto result = [&] { return node.attr("_input_metadata"_name).call("__getitem__"_name, step.result.result); };
+    const auto result = [&] { return node.attr("_input_metadata"_name).call("__getitem__"_name, computed.result); };
     switch (operand.kind) {
-      case Operand::Kind::step:
+      case step:
         bind_step(operand.index, edge()[0]);
         return {.kind = Argument::Kind::result, .index = operand.index};
       case field:
