@@ -51,9 +51,10 @@ struct Reader {
   Window window;
   /// Of a layer's input: its channels, how many consecutive values share one, and its innermost extent.
   std::uint64_t channels = 0, channel_inner = 0, row_length = 0;
-  bool may_write = false;  ///< Whether its backward may change the tensor.
+  bool may_write = false;     ///< Whether its backward may change the tensor.
   bool needs_sample = false;  ///< Whether its role's first bound could be unsafe here.
-  /// Whether it is `delicate` only because its error must agree with that of the tensor that it is computed from.
+  /// Whether it is `delicate` only because its error must agree with that of the tensor that it is computed
+  /// from.
   bool follows_its_source = false;
 };
 

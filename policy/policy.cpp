@@ -198,7 +198,9 @@ Choice Policy::for_values(const Demands& demands, const Request& request) const 
   if (demands.tolerant.empty()) return {{demands.ruled.value_or(Spec{})}, Ground::rule};
   Choice choice{strategy_->propose(request), Ground::method};
   if (demands.ruled) return {{stricter(*demands.ruled, choice.spec)}, Ground::rule};
-  const auto is_unknown = [](const Reader& reader) { return reader.role == Role::unknown || reader.needs_sample; };
+  const auto is_unknown = [](const Reader& reader) {
+    return reader.role == Role::unknown || reader.needs_sample;
+  };
   if (choice.spec.encoding == Encoding::exact) {
     choice.ground =
         std::ranges::any_of(demands.tolerant, is_unknown) ? Ground::unknown_reader : Ground::reader;

@@ -36,7 +36,9 @@ bool is_exponential(const Node& node) {
 }
 
 /// Whether it is part of a formula, and its slope comes from a tensor of its own size that it saved.
-bool saves_slope(const Node& node) { return node.saves_tensors && !node.op->is(trait::layer) && !node.broadcasts; }
+bool saves_slope(const Node& node) {
+  return node.saves_tensors && !node.op->is(trait::layer) && !node.broadcasts;
+}
 
 bool is_not_understood(const Node& node) {
   return node.is_custom ? node.saves_activations : node.saves_tensors && node.op == &unlisted_operator();
@@ -245,8 +247,8 @@ Reduction reduction_of(std::span<const std::int64_t> shape, std::span<const std:
 }
 
 bool may_endanger(const Node& node) {
-  return node.op->pole || node.op->is(trait::scales | trait::adds | trait::subtracts) ||
-         saves_slope(node) || is_not_understood(node);
+  return node.op->pole || node.op->is(trait::scales | trait::adds | trait::subtracts) || saves_slope(node) ||
+         is_not_understood(node);
 }
 
 std::vector<Endangered> endangered_before(const Graph& graph, const Input& input, Safeguard safeguard) {
@@ -260,7 +262,8 @@ std::vector<Endangered> endangered_by(const Graph& graph, NodeNumber number) {
   const Node* node = graph.find(number);
   if (node == nullptr) return found;
   if (is_not_understood(*node)) {
-    for (const Input& input : node->inputs) Upstream(graph, Safeguard::until_measured, found).visit_from(input);
+    for (const Input& input : node->inputs)
+      Upstream(graph, Safeguard::until_measured, found).visit_from(input);
   } else if (node->has_spread_constant || has_spread_factor(graph, *node)) {
     found.push_back({number, Safeguard::exact});
     for (const Input& input : node->inputs) Upstream(graph, Safeguard::exact, found).visit_from(input);

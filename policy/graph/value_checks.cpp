@@ -17,7 +17,7 @@ constexpr double sharp_logits = 10;
 constexpr double largest_offset = 8;
 // The same for the flattest channel, where channels lie side by side and so share a bound.
 constexpr double largest_channel_offset = 64;
-// Any other tensor's RMS over its variation. What follows may well take the common part away.
+// Any other tensor's typical magnitude over its variation. What follows may well take the common part away.
 constexpr double largest_common_part = 16;
 // Over fewer values a normalisation takes most of its gradient away again, and none of the error.
 constexpr std::int64_t least_group = 16;
@@ -75,7 +75,8 @@ std::optional<Role> role_before_normalisation(Role role, std::span<const SavedFi
   return is_unusual ? std::optional(Role::unknown) : std::nullopt;
 }
 
-/// The slope is y (1 - y) for a sigmoid or a softmax, and 1 - y^2 for tanh. Where it has vanished, its error has not.
+/// The slope is y (1 - y) for a sigmoid or a softmax, and 1 - y^2 for tanh. Where it has vanished, its error
+/// has not.
 ValueFinding check_saturation(const Node& node, Role role, std::size_t index, const Measure& measure) {
   const auto figures = measure(std::array{Measurement{root_mean_square, index}, Measurement{mean, index},
                                           Measurement{least, index}, Measurement{most, index}});
@@ -91,10 +92,15 @@ ValueFinding check_saturation(const Node& node, Role role, std::size_t index, co
   return is_saturated || reaches_limit ? ValueFinding{Role::unknown} : ValueFinding{};
 }
 
-bool is_nearly_constant(std::size_t index, const Measure& measure) {
-  const auto figures =
-      measure(std::array{Measurement{root_mean_square, index}, Measurement{variation, index}});
-  return !figures.empty() && figures[0] > largest_common_part * figures[1];
+/// Whether most of its values' size tells nothing. In a feature map, whose bound follows a tile's RMS, a few
+/// huge values do the same to an activation's slope.
+bool is_drowned(Role role, const SavedField& field, std::size_t index, const Measure& measure) {
+  const auto figures = measure(std::array{Measurement{typical, index}, Measurement{variation, index},
+                                          Measurement{root_mean_square, index}});
+  if (figures.empty()) return false;
+  const bool is_map = role == Role::smooth && field.shape.size() > 3;
+  return figures[0] > largest_common_part * figures[1] ||
+         (is_map && figures[2] > largest_common_part * figures[0]);
 }
 
 bool holds_mask(std::size_t index, const Measure& measure) {
@@ -131,7 +137,8 @@ ValueFinding check_values(const Node& node, Role role, std::span<const SavedFiel
   if ((is_formula || role == Role::pointwise) && node.op->is(trait::saturates)) {
     finding = check_saturation(node, role, index, measure);
   }
-  if ((is_formula || role == Role::linear || role == Role::attention) && is_nearly_constant(index, measure)) {
+  if ((is_formula || role == Role::linear || role == Role::attention) &&
+      is_drowned(role, fields[index], index, measure)) {
     finding.safeguard = Safeguard::until_measured;
   }
   return finding;

@@ -120,11 +120,11 @@ struct Operator {
   /// The arguments other than tensors that a sample needs to compute a layer's gradients, in the order of the
   /// schema. Unlike `settings`, they are read only in a sample.
   std::string_view layer_arguments;
-  /// If it is cheap: the call that computes its result again. That is ATen's operator, and then its arguments.
-  ///   @self     Its next tensor input. If the node saved that, it did so under this name. `@*` is all, as a list.
-  ///   dim       An argument that the node saved. `alpha=` is passed by keyword.
-  ///   ?         A number that the node did not save.
-  ///   #shape, #dtype and #keep_scale: see policy/recipes/recipe.hpp.
+  /// If it is cheap: the call that computes its result again. That is ATen's operator, and then its
+  /// arguments.
+  ///   @self     Its next tensor input. If the node saved that, it did so under this name. `@*` is all, as a
+  ///   list. dim       An argument that the node saved. `alpha=` is passed by keyword. ?         A number
+  ///   that the node did not save. #shape, #dtype and #keep_scale: see policy/recipes/recipe.hpp.
   std::string_view replay;
   /// The role of a saved tensor that a compiled backward graph passes to it. `saved` says that only for an
   /// operator which is itself a backward formula, such as convolution_backward.

@@ -18,8 +18,8 @@ struct VisitedField {
   std::string_view name;
   Role role = Role::opaque;
   bool is_weight = false;  ///< Whether it is a parameter, or a copy of one.
-  /// The record of its storage, if the method wants that perturbed. A tensor that is computed again has that of a
-  /// source, and is listed once for each.
+  /// The record of its storage, if the method wants that perturbed. A tensor that is computed again has that
+  /// of a source, and is listed once for each.
   std::optional<std::uint64_t> probed_record;
 };
 

@@ -17,7 +17,8 @@ constexpr std::size_t most_steps = 24;
 
 /// Whether the node saved its input of this number, which its operator calls `name`.
 bool saves_input(const Node& node, std::size_t input, std::string_view name) {
-  if (node.op->is(trait::scales) && node.op->pole != input) {  // Only the other factor's gradient reads a factor.
+  if (node.op->is(trait::scales) &&
+      node.op->pole != input) {  // Only the other factor's gradient reads a factor.
     return node.inputs.size() == 2 && node.inputs[1 - input].kind != Input::Kind::constant;
   }
   return std::ranges::any_of(node.op->saved, [&](const SavedFields& fields) {
@@ -32,7 +33,8 @@ Operand plain_operand(std::string_view word) {
   if (word == "#shape") return {shape};
   if (word == "#dtype") return {type, "dtype", true};
   if (word == "#keep_scale") return {keep_scale};
-  return word.ends_with('=') ? Operand{setting, word.substr(0, word.size() - 1), true} : Operand{setting, word};
+  return word.ends_with('=') ? Operand{setting, word.substr(0, word.size() - 1), true}
+                             : Operand{setting, word};
 }
 
 class Planner {
@@ -49,7 +51,8 @@ class Planner {
     for (const std::string_view word : std::span(words).subspan(1)) {
       if (word == "@*") {
         for (; input < node->inputs.size(); ++input) {
-          if (node->inputs[input].kind == Input::Kind::constant || !add_input(*node, input, "", step)) return false;
+          if (node->inputs[input].kind == Input::Kind::constant || !add_input(*node, input, "", step))
+            return false;
           step.operands.back().is_in_list = true;
         }
       } else if (!word.starts_with('@')) {
@@ -65,6 +68,12 @@ class Planner {
   Recipe take() { return std::move(recipe_); }
 
  private:
+  /// The number of steps, if none gives it yet.
+  [[nodiscard]] std::size_t index_of(const Input& result) const {
+    return static_cast<std::size_t>(std::ranges::find(recipe_.steps, result, &RecipeStep::result) -
+                                    recipe_.steps.begin());
+  }
+
   bool add_input(const Node& node, std::size_t input, std::string_view name, RecipeStep& to) {
     const Input source = input < node.inputs.size() ? node.inputs[input] : Input{};
     Operand operand{field, name, false, false, input};
@@ -74,8 +83,10 @@ class Planner {
       operand.kind = parameter;
     } else if (!saves_input(node, input, name)) {
       operand.kind = source.kind == Input::Kind::node && is_saved_(source) ? saved_value : step;
-      if (operand.kind == step && !add_steps_for(source)) return false;
-      if (operand.kind == step) operand.index = recipe_.steps.size() - 1;
+      if (operand.kind == step) {
+        if (index_of(source) == recipe_.steps.size() && !add_steps_for(source)) return false;
+        operand.index = index_of(source);
+      }
     }
     to.operands.push_back(operand);
     return true;
@@ -110,7 +121,8 @@ RecipeStep step_on_held(std::string_view name, std::initializer_list<std::size_t
 std::uint64_t Recipe::signature() const {
   std::uint64_t hash = 0;
   for (const RecipeStep& each : steps) {
-    hash = format::mix64(hash ^ static_cast<std::uint64_t>(each.op - operators().data())) + each.result.result;
+    hash =
+        format::mix64(hash ^ static_cast<std::uint64_t>(each.op - operators().data())) + each.result.result;
     for (const Operand& operand : each.operands) {
       hash = format::mix64(hash ^ static_cast<std::uint64_t>(operand.kind)) + operand.index;
     }
@@ -138,21 +150,24 @@ std::optional<Recipe> plan_recipe(const Graph& graph, const Input& target, const
 
 std::optional<Recipe> plan_weight_copy(std::span<const std::int64_t> target_shape,
                                        std::span<const TensorFacts> held_tensors) {
-  const auto has_shape = [&](const TensorFacts& each) { return std::ranges::equal(each.shape, target_shape); };
+  const auto has_shape = [&](const TensorFacts& each) {
+    return std::ranges::equal(each.shape, target_shape);
+  };
   const auto weight = sole_match(held_tensors, has_shape);
   if (!weight) return std::nullopt;
   if (held_tensors[*weight].is_float) return Recipe{{step_on_held("Alias", {*weight})}};
   const auto scale = sole_match(held_tensors, [&](const TensorFacts& each) {
     const auto is_one = [](std::int64_t size) { return size == 1; };
     const auto broadcasts = [](std::int64_t size, std::int64_t whole) { return size == 1 || size == whole; };
-    return each.is_float &&
-           (std::ranges::all_of(each.shape, is_one) || std::ranges::equal(each.shape, target_shape, broadcasts));
+    return each.is_float && (std::ranges::all_of(each.shape, is_one) ||
+                             std::ranges::equal(each.shape, target_shape, broadcasts));
   });
   return scale ? std::optional(Recipe{{step_on_held("Mul", {*weight, *scale})}}) : std::nullopt;
 }
 
 std::vector<double> guesses_for(const Operator& op, double offset) {
-  if (op.is(trait::layer)) {  // A normalisation's epsilon, which moves the result too little to be solved for.
+  if (op.is(
+          trait::layer)) {  // A normalisation's epsilon, which moves the result too little to be solved for.
     return {1e-5, 1e-6, 1e-12, 1e-8, 1e-7, 1e-4, 1e-3, std::numeric_limits<float>::epsilon()};
   }
   // The script wrote a short decimal, which rounding has blurred.

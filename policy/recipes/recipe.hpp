@@ -1,8 +1,9 @@
-// A recipe is a few cheap operators that make a saved tensor from other saved tensors, weights and constants. A tensor
-// that has one is not stored, but computed again in backward.
+// A recipe is a few cheap operators that make a saved tensor from other saved tensors, weights and constants.
+// A tensor that has one is not stored, but computed again in backward.
 //
-// The graph does not show everything: an operator under no_grad, a write through `.data` and an added constant leave
-// no trace in it. So a recipe is only a guess until it has been proved on the real tensor; see trust.hpp.
+// The graph does not show everything: an operator under no_grad, a write through `.data` and an added
+// constant leave no trace in it. So a recipe is only a guess until it has been proved on the real tensor; see
+// trust.hpp.
 #pragma once
 
 #include <cstddef>
@@ -17,7 +18,8 @@
 
 namespace comet {
 
-/// A recipe costs the host several calls of operators, which is more than the codec needs for a smaller tensor.
+/// A recipe costs the host several calls of operators, which is more than the codec needs for a smaller
+/// tensor.
 inline constexpr std::size_t smallest_recomputed = std::size_t{64} << 10;
 
 /// Whether a recipe had better copy a source that is not stored, such as a norm's weight, than depend on it.
@@ -55,7 +57,7 @@ struct RecipeStep {
 };
 
 struct Recipe {
-  /// Each result is read once, by a later step. The last gives the tensor, perhaps in another layout or type.
+  /// Each reads only earlier ones. The last gives the tensor, perhaps in another layout or type.
   std::vector<RecipeStep> steps;
 
   /// The same for recipes of the same operators on the same kinds of operand.
@@ -78,12 +80,13 @@ struct TensorFacts {
   bool is_float = false;
 };
 
-/// A frozen weight leaves no trace in the graph. If the running module holds just one tensor of the target's shape, this
-/// guesses that the target is a cast of it; or, if that holds integers, its product with a scale.
-std::optional<Recipe> plan_weight_copy(std::span<const std::int64_t> target_shape, std::span<const TensorFacts> held);
+/// A frozen weight leaves no trace in the graph. If the running module holds just one tensor of the target's
+/// shape, this guesses that the target is a cast of it; or, if that holds integers, its product with a scale.
+std::optional<Recipe> plan_weight_copy(std::span<const std::int64_t> target_shape,
+                                       std::span<const TensorFacts> held);
 
-/// What the unknown number that `op` takes may be, likeliest first. `offset` is by how much the real tensor exceeds the
-/// recipe's result when that number is 0.
+/// What the unknown number that `op` takes may be, likeliest first. `offset` is by how much the real tensor
+/// exceeds the recipe's result when that number is 0.
 std::vector<double> guesses_for(const Operator& op, double offset);
 
 }  // namespace comet

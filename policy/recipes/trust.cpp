@@ -28,12 +28,18 @@ bool bears_derived_error(const Reader& reader) {
 }  // namespace
 
 std::optional<Reader> reader_of_sources(std::span<const Reader> readers, bool is_exact) {
-  const auto has = [&](Role role) { return std::ranges::find(readers, role, &Reader::role) != readers.end(); };
-  const auto needs_no_values = [](const Reader& each) { return each.role == Role::shape || each.role == Role::interval; };
+  const auto has = [&](Role role) {
+    return std::ranges::find(readers, role, &Reader::role) != readers.end();
+  };
+  const auto needs_no_values = [](const Reader& each) {
+    return each.role == Role::shape || each.role == Role::interval;
+  };
   if (std::ranges::all_of(readers, needs_no_values)) return std::nullopt;
   if (is_exact) return Reader{.role = has(Role::weight) ? Role::weight : Role::delicate};
   if (!std::ranges::all_of(readers, bears_derived_error)) return std::nullopt;
-  Reader reader{.role = has(Role::attention) ? Role::attention : has(Role::linear) ? Role::linear : Role::product};
+  Reader reader{.role = has(Role::attention) ? Role::attention
+                        : has(Role::linear)  ? Role::linear
+                                             : Role::product};
   reader.needs_sample = std::ranges::any_of(readers, &Reader::needs_sample);
   return reader;
 }
@@ -46,7 +52,9 @@ Proof Trust::next_proof(std::uint64_t step, bool must_keep_bits, bool is_queued)
     whole_at_ = std::max(step, whole_at_ + std::min((3 * steps_done + 1) / 2, longest_interval));
   }
   const bool is_certain = !is_proved_ || must_keep_bits || step == first_step_;
-  return {.is_first = !is_proved_, .is_whole = is_certain || step == whole_at_, .may_wait = is_certain || !is_queued};
+  return {.is_first = !is_proved_,
+          .is_whole = is_certain || step == whole_at_,
+          .may_wait = is_certain || !is_queued};
 }
 
 void Trust::note_success() {

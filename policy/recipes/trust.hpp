@@ -9,13 +9,15 @@
 
 namespace comet {
 
-/// What a recipe asks of the saved tensors that it reads: the error that they may have is its result's error too.
+/// What a recipe asks of the saved tensors that it reads: the error that they may have is its result's error
+/// too.
 ///
-/// `readers` are the result's. Absent if it had better be stored. `is_exact` says that the sources lose nothing anyway.
+/// `readers` are the result's. Absent if it had better be stored. `is_exact` says that the sources lose
+/// nothing anyway.
 std::optional<Reader> reader_of_sources(std::span<const Reader> readers, bool is_exact);
 
-/// A lossy policy tries a new recipe on sources that are off by this share of their rows' mean magnitude. It is
-/// dropped if the result is off by a share that is more than `most_amplification` times as large.
+/// A lossy policy tries a new recipe on sources that are off by this share of their rows' mean magnitude. It
+/// is dropped if the result is off by a share that is more than `most_amplification` times as large.
 inline constexpr double trial_error = 1.0 / 16;
 inline constexpr double most_amplification = 8;
 

@@ -31,9 +31,9 @@ struct CallSite {
   /// One field of one operator. A single call, such as a layer's, can make several nodes.
   struct Field {
     std::string op, name;
-    bool has_been_checked = false;      ///< For hazards in its values.
-    ValueFinding values;  ///< What they showed.
-    Safeguard safeguard = Safeguard::none;    ///< What the nodes that follow it call for.
+    bool has_been_checked = false;          ///< For hazards in its values.
+    ValueFinding values;                    ///< What they showed.
+    Safeguard safeguard = Safeguard::none;  ///< What the nodes that follow it call for.
     std::vector<std::pair<Role, PlaceId>> places;
   };
 

@@ -21,7 +21,9 @@ bool bears_error(Role role) {
 /// What only its saved tensors tell of a node. A factor that is missing from them is a small one.
 void note_shapes(Node& node, const NodeContents& contents) {
   const std::span<const SavedField> fields = contents.fields;
-  if (node.op->is(trait::scales) && !fields.empty()) {
+  const bool has_two_variables =
+      node.inputs.size() == 2 && std::ranges::count(node.inputs, Input::Kind::constant, &Input::kind) == 0;
+  if (node.op->is(trait::scales) && has_two_variables && !fields.empty()) {
     const auto [fewest, most] = std::ranges::minmax(fields, {}, &SavedField::values);
     node.broadcasts = fields.size() == 1 || most.values() >= least_broadcast * fewest.values();
   }

@@ -1,7 +1,7 @@
 // The part of Runtime that lets a recipe stand in for an idle tensor. The tap holds the recipe, and runs it.
 //
-// A recipe reads each of its sources as one more reader. That reader has no label until the recipe is proved, so the
-// source waits, exact, for the proof.
+// A recipe reads each of its sources as one more reader. That reader has no label until the recipe is proved,
+// so the source waits, exact, for the proof.
 #include <algorithm>
 
 #include "policy/recipes/recipe.hpp"
@@ -9,11 +9,20 @@
 #include "runtime/records/runtime.hpp"
 
 namespace comet {
+namespace {
+
+// Once only autograd holds a source, nothing can change it. One that the program still holds after this many
+// saves, as it does a residual stream, is trusted to its version counter, unless every bit is promised. A
+// constant always is, as by the node that saved it.
+constexpr ReaderId source_patience = 16;
+
+}  // namespace
 
 bool Runtime::wants_recipe(std::size_t size) const {
   const Method method = settings_.method;
-  const bool is_wanted = settings_.recompute != Recompute::none &&
-                         (method == Method::automatic || method == Method::lossless || method == Method::observe);
+  const bool is_wanted =
+      settings_.recompute != Recompute::none &&
+      (method == Method::automatic || method == Method::lossless || method == Method::observe);
   return is_wanted && size >= std::max<std::uint64_t>(settings_.min_tensor_size, smallest_recomputed) &&
          (!budget_.is_set() || budget_.has_been_passed());
 }
@@ -25,13 +34,16 @@ bool Runtime::can_be_source(TensorId tensor) const {
 
 void Runtime::mark_source(Handle handle) { records_.at(handle.tensor).mark_source(handle.reader); }
 
-Runtime::Derivability Runtime::derivability(TensorId tensor, std::span<const Handle> sources, bool are_constants) {
+Runtime::Derivability Runtime::derivability(TensorId tensor, const Sources& sources) {
   using enum Derivability::Answer;
   const Record& record = records_.at(tensor);
   if (!record.is<state::InUse>()) return {no};
-  const bool may_wait = last_reader_ - record.newest_reader() < label_patience;
-  if (record.lacks_labels()) return {may_wait ? not_yet : no};
-  for (const Handle& handle : sources) {
+  const ReaderId age = last_reader_ - record.newest_reader();
+  const bool may_wait = age < label_patience;
+  const bool must_keep_bits = settings_.method == Method::lossless;
+  const bool awaits_sources = !sources.are_idle && (must_keep_bits || age < source_patience);
+  if (record.lacks_labels() || awaits_sources) return {may_wait ? not_yet : no};
+  for (const Handle& handle : sources.readers) {
     if (!can_be_source(handle.tensor)) return {no};
     for (const Record::Save& save : records_.at(handle.tensor).saves()) {
       if (!save.label && !save.is_for_recipe) return {may_wait ? not_yet : no};
@@ -39,11 +51,12 @@ Runtime::Derivability Runtime::derivability(TensorId tensor, std::span<const Han
     }
   }
   const std::span<const Reader> readers = labels_of(record);
-  if (std::ranges::any_of(readers, [&](const Reader& each) { return policy_.has_rule(each.place); })) return {no};
+  if (std::ranges::any_of(readers, [&](const Reader& each) { return policy_.has_rule(each.place); }))
+    return {no};
   // A constant, such as a mask, is worth keeping exact only for a tensor that must be.
-  auto reader = reader_of_sources(readers, settings_.method == Method::lossless || sources.empty());
-  if (!reader && are_constants) reader = reader_of_sources(readers, true);
-  return reader ? Derivability{yes, may_wait, *reader} : Derivability{no};
+  auto reader = reader_of_sources(readers, must_keep_bits || sources.readers.empty());
+  if (!reader && sources.are_constants) reader = reader_of_sources(readers, true);
+  return reader ? Derivability{yes, *reader} : Derivability{no};
 }
 
 bool Runtime::derive(TensorId tensor, std::size_t own_bytes, double proof_seconds) {

@@ -75,7 +75,7 @@ struct Derived {};
 /// The values exist again, beside the compressed copy or the recipe.
 struct Restored {
   std::unique_ptr<comet::Stored> copy;  ///< Null for a recipe.
-  std::size_t unserved_readers = 0;  ///< That have yet to read the decoded copy.
+  std::size_t unserved_readers = 0;     ///< That have yet to read the decoded copy.
 };
 
 }  // namespace state
@@ -133,7 +133,9 @@ class Record {
   /// Whether its values take no memory now.
   [[nodiscard]] bool is_released() const { return is<state::Stored>() || is<state::Derived>(); }
   /// Whether a recipe gives its values, now or last time.
-  [[nodiscard]] bool is_derived() const { return is<state::Derived>() || (is<state::Restored>() && stored() == nullptr); }
+  [[nodiscard]] bool is_derived() const {
+    return is<state::Derived>() || (is<state::Restored>() && stored() == nullptr);
+  }
   /// The compressed copy, or null.
   [[nodiscard]] const Stored* stored() const;
   /// Why it is kept, if it is.
@@ -168,7 +170,8 @@ class Record {
   void require(const char* event) const;
   [[nodiscard]] std::size_t index_of(ReaderId reader) const;
 
-  std::variant<state::InUse, state::Encoding, state::Kept, state::Stored, state::Derived, state::Restored> state_;
+  std::variant<state::InUse, state::Encoding, state::Kept, state::Stored, state::Derived, state::Restored>
+      state_;
   std::size_t recipe_bytes_ = 0;
   std::vector<Save> saves_;
   std::size_t unlabelled_ = 1;

@@ -87,14 +87,18 @@ class Runtime {
   /// This reader is a recipe.
   void mark_source(Handle handle);
 
+  struct Sources {
+    std::vector<Handle> readers;
+    bool are_constants = true;  ///< Whether none needs a gradient.
+    bool are_idle = true;       ///< Whether only autograd holds those that do.
+  };
   struct Derivability {
     enum class Answer : std::uint8_t { no, not_yet, yes };
     Answer answer = Answer::no;
-    bool may_wait = false;  ///< For sources that the program still holds.
-    Reader of_sources;      ///< What their readers are to be labelled with. The tap fills in the place.
+    Reader of_sources;  ///< What their readers are to be labelled with. The tap fills in the place.
   };
   /// Whether a recipe that reads `sources` may stand in for `tensor`, which is idle, if it is proved.
-  Derivability derivability(TensorId tensor, std::span<const Handle> sources, bool are_constants);
+  Derivability derivability(TensorId tensor, const Sources& sources);
   /// It has been proved. Returns whether the tap is to let the tensor's memory go.
   bool derive(TensorId tensor, std::size_t own_bytes, double proof_seconds);
   /// In place of `restore`.

@@ -58,7 +58,9 @@ def gradient(apply, sample, seed):
     loss = sum((result * weight).sum().real for result, weight in zip(results, weights))
     del results
     found = torch.autograd.grad(loss, leaves, allow_unused=True, materialize_grads=True)
-    flat = [torch.view_as_real(each.resolve_conj()) if each.is_complex() else each.to_dense() for each in found]
+    flat = [
+        torch.view_as_real(each.resolve_conj()) if each.is_complex() else each.to_dense() for each in found
+    ]
     return torch.cat([each.flatten() for each in flat]).double(), sum(float(each.norm()) for each in weights)
 
 

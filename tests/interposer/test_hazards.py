@@ -96,6 +96,10 @@ def saturated_rows(z):
     return (z * (1 + 500 * (torch.arange(len(z))[:, None] % 16 == 0))).sigmoid() * torch.randn_like(z)
 
 
+def feature_map_with_a_huge_column(z):
+    return F.gelu((z + 1e4 * (torch.arange(WIDTH) == 0)).view(1, 1, -1, WIDTH))
+
+
 def errors_of(loss, steps):
     def gradient(layer, seed):
         torch.manual_seed(seed)
@@ -129,6 +133,7 @@ def errors_of(loss, steps):
         relative_squared_error,
         nearly_cancelling,
         saturated_rows,
+        feature_map_with_a_huge_column,
     ],
 )
 @pytest.mark.parametrize("format", ["entropy", "fixed_rate"])
@@ -157,8 +162,8 @@ def gelu_with_a_huge_channel(z):
 
 
 def norm_of_huge_tokens(z):
-    scaled = z * torch.where(torch.arange(len(z))[:, None] % 16 == 0, 1000.0, 1.0)
-    return F.rms_norm(scaled, (WIDTH,)) * torch.randn(WIDTH)
+    huge = 1000 * torch.randn_like(z) * (torch.arange(len(z))[:, None] % 16 == 0)
+    return F.rms_norm(z + huge, (WIDTH,)) * torch.randn(WIDTH)
 
 
 @pytest.mark.parametrize("format", ["entropy", "fixed_rate"])
@@ -171,7 +176,9 @@ def test_outliers_among_tokens_are_harmless_from_the_first_step(loss, format):
 
 def test_a_hazard_that_only_a_sample_shows_is_mended_by_one():
     def loss(layer, x):
-        return F.gelu(with_a_huge_channel(layer(x)).view(1, 1, -1, WIDTH))  # As a feature map, by tile.
+        return (layer(x + 0.05 * torch.randn_like(x)) - layer(x)) * torch.randn_like(
+            x
+        )  # Whole layers cancel.
 
     errors = run(errors_of, "auto", loss, 4).value
     assert errors[0] > 0.25

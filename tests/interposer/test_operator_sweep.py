@@ -5,7 +5,13 @@ import random
 from operator_sweep import MOST_ERROR, OPERATORS, sweep
 
 # Every run has these, whose saved tensors are lossy and whose samples are hard.
-ALWAYS = ["softmax", "matmul", "tanh", "nn.functional.scaled_dot_product_attention", "nn.functional.layer_norm"]
+ALWAYS = [
+    "softmax",
+    "matmul",
+    "tanh",
+    "nn.functional.scaled_dot_product_attention",
+    "nn.functional.layer_norm",
+]
 
 
 def test_each_gradient_is_finite_and_near():

@@ -62,7 +62,9 @@ def errors_of(seed):
     draw = random.Random(seed)
     names = draw.choices(list(LINKS), k=draw.randint(2, 5))
     # Each link is a module of its own, so that one which comes twice has two places.
-    links = nn.ModuleList(type(name, (nn.Module,), {"forward": staticmethod(LINKS[name])})() for name in names)
+    links = nn.ModuleList(
+        type(name, (nn.Module,), {"forward": staticmethod(LINKS[name])})() for name in names
+    )
 
     def forward(self, x):
         z, other = self["first"](x).chunk(2, 1)

@@ -182,6 +182,12 @@ def wide_layers():
 COPY_BYTES = 2 * 512 * 512
 
 
+def with_more_work(model, step):
+    """Autocast holds its copies until its block ends, so it is a later save that finds them idle."""
+    loss = in_bfloat16(model, step)
+    return loss + sum(energy(rows(requires_grad=True) + 1) for _ in range(4))
+
+
 @pytest.mark.parametrize("is_frozen", [False, True])
 def test_autocasts_copy_of_a_weight_is_not_kept(is_frozen):
     def work():
@@ -190,7 +196,9 @@ def test_autocasts_copy_of_a_weight_is_not_kept(is_frozen):
         return steps_of(model, in_bfloat16)
 
     # A weight that is trained must first be seen to last until backward.
-    assert recomputed_bytes(assert_as_plain(work, "lossless")) == [COPY_BYTES * is_frozen] + [COPY_BYTES] * (STEPS - 1)
+    assert recomputed_bytes(assert_as_plain(work, "lossless")) == [COPY_BYTES * is_frozen] + [COPY_BYTES] * (
+        STEPS - 1
+    )
 
 
 def by_hand(model, _):
@@ -210,14 +218,14 @@ def by_a_late_optimizer(model, step):
 
 @pytest.mark.parametrize("change", [by_hand, through_data, by_a_late_optimizer])
 def test_a_weight_that_changes_before_backward_leaves_its_copy_as_it_was(change):
-    assert_as_plain(lambda: steps_of(wide_layers(), in_bfloat16, change), "lossless")
+    assert_as_plain(lambda: steps_of(wide_layers(), with_more_work, change), "lossless")
 
 
 def test_a_weight_that_changes_unforeseen_raises_and_names_the_remedy():
     def work():
         model = wide_layers()
         steps_of(model, in_bfloat16)
-        loss = in_bfloat16(model, 0)
+        loss = with_more_work(model, 0)
         by_hand(model, 0)
         with pytest.raises(RuntimeError, match=r"modified by an inplace operation.*recompute: none"):
             loss.backward()

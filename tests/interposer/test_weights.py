@@ -91,7 +91,9 @@ def test_a_mixture_of_experts_is_compressed_like_any_other_model():
         def gradient(seed):
             torch.manual_seed(seed)
             tokens = torch.randint(64, (2, 256))
-            return torch.autograd.grad(model(tokens, labels=tokens, use_cache=False).loss, [*model.parameters()])
+            return torch.autograd.grad(
+                model(tokens, labels=tokens, use_cache=False).loss, [*model.parameters()]
+            )
 
         with comet_runtime.paused():
             exact = [gradient(step) for step in range(4)]

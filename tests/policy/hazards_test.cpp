@@ -130,13 +130,14 @@ ValueFinding check(const Node& node, const std::vector<Values>& all, bool is_con
   std::vector<SavedField> fields;
   fields.reserve(all.size());
   for (const Values& each : all) fields.push_back({each.name, each.shape, each.strides, false, is_constant});
-  return check_values(node, node.op->role_of(all.front().name), fields, 0, [&](std::span<const Measurement> wanted) {
-    std::vector<double> found;
-    for (const auto& [kind, field] : wanted) {
-      found.push_back(all[field].others.contains(kind) ? all[field].others.at(kind) : all[field].usual);
-    }
-    return found;
-  });
+  return check_values(
+      node, node.op->role_of(all.front().name), fields, 0, [&](std::span<const Measurement> wanted) {
+        std::vector<double> found;
+        for (const auto& [kind, field] : wanted) {
+          found.push_back(all[field].others.contains(kind) ? all[field].others.at(kind) : all[field].usual);
+        }
+        return found;
+      });
 }
 
 std::optional<Role> from_values(const Node& node, const std::vector<Values>& all) {
@@ -185,7 +186,8 @@ TEST(ValueChecks, WhatIsSaturatedOrNearlyConstantGetsNoFirstBound) {
   EXPECT_EQ(from_values(node_of("Tanh", {leaf}), {{"result", 0.98}}), Role::unknown);
   EXPECT_EQ(from_values(node_of("Softmax", {leaf}), {{"result", 0.099, {{mean, 0.01}}}}), Role::delicate);
   EXPECT_EQ(from_values(node_of("Sigmoid", {leaf}), {{"result", 0.5, {{most, 1}}}}), Role::unknown);
-  EXPECT_EQ(check(node_of("Bmm", {leaf, leaf}), {{"mat2", 100, {{variation, 1}}}}).safeguard, Safeguard::until_measured);
+  EXPECT_EQ(check(node_of("Bmm", {leaf, leaf}), {{"mat2", 100, {{variation, 1}}}}).safeguard,
+            Safeguard::until_measured);
 }
 
 TEST(ValueChecks, AConstantIsSpreadIfItMagnifiesAFewValuesByFar) {

@@ -46,13 +46,15 @@ TEST_F(Planning, ARecipeEndsAtTheNearestSavedTensors) {
   EXPECT_THAT(kinds_in(masked.steps[1]), ElementsAre(step, field));
   EXPECT_TRUE(masked.works_by_rows());
   EXPECT_NE(masked.signature(), product.signature());
-  EXPECT_THAT(kinds_in(plan(add("Mul", {gate, constant}), {gate}).steps.at(0)), ElementsAre(saved_value, field));
+  EXPECT_THAT(kinds_in(plan(add("Mul", {gate, constant}), {gate}).steps.at(0)),
+              ElementsAre(saved_value, field));
 }
 
 TEST_F(Planning, ALayersResultHasNoRecipe) {
   EXPECT_TRUE(plan(layer).steps.empty());
   EXPECT_TRUE(plan(add("ToCopy", {layer})).steps.empty());
-  EXPECT_THAT(kinds_in(plan(add("ToCopy", {test::parameter})).steps.at(0)), ElementsAre(Operand::Kind::parameter, type));
+  EXPECT_THAT(kinds_in(plan(add("ToCopy", {test::parameter})).steps.at(0)),
+              ElementsAre(Operand::Kind::parameter, type));
 }
 
 TEST_F(Planning, OneNumberMayBeUnknownButNotTwo) {
@@ -94,7 +96,8 @@ std::optional<Role> role_of_sources(const std::vector<Reader>& readers, bool is_
 TEST(Sources, AreLossyOnlyIfEveryReaderOfTheResultBearsIt) {
   EXPECT_EQ(role_of_sources({{.role = Role::smooth}, {.role = Role::attention}}), Role::attention);
   EXPECT_EQ(role_of_sources({{.role = Role::delicate, .follows_its_source = true}}), Role::product);
-  for (const Role strict : {Role::interval, Role::pointwise, Role::delicate, Role::opaque, Role::checkpoint}) {
+  for (const Role strict :
+       {Role::interval, Role::pointwise, Role::delicate, Role::opaque, Role::checkpoint}) {
     EXPECT_EQ(role_of_sources({{.role = Role::linear}, {.role = strict}}), std::nullopt) << name_of(strict);
   }
   EXPECT_EQ(role_of_sources({{.role = Role::opaque}}, true), Role::delicate);

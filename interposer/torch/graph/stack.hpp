@@ -17,7 +17,8 @@ namespace comet::pytorch {
 /// The innermost frame of Python code, or None on a thread that runs none.
 Object current_frame();
 Object code_of(const Object& frame);
-/// The module whose `forward` is running in this frame, or has called it through a few others. Empty if there is none.
+/// The module whose `forward` is running in this frame, or has called it through a few others. Empty if there
+/// is none.
 Object running_module(Object frame);
 
 /// What is saving a tensor.

@@ -47,6 +47,12 @@ Followed followed_by(const Reached& reached, std::size_t expected) {
   return followed;
 }
 
+bool can_measure(Measurement::Kind kind, const ValueType& type) {
+  using enum Measurement::Kind;
+  const bool only_compares = kind == least || kind == most || kind == typical;
+  return is_float(type.type) || (only_compares && (type.name.starts_with("int") || type.name == "float64"));
+}
+
 /// It waits for a GPU, since even the first step must not be stored under the wrong role.
 std::vector<double> measure(const Followed& followed, std::span<const Measurement> measurements) {
   constexpr auto names = std::to_array<std::string_view>(
@@ -54,7 +60,7 @@ std::vector<double> measure(const Followed& followed, std::span<const Measuremen
   std::vector<std::tuple<std::string_view, Object>> requests;
   for (const auto& [kind, field] : measurements) {
     const Saved& saved = Saved::Class::get(followed.packed[field]);
-    if (!saved.storage || !is_float(saved.layout.type->type) || saved.storage->device().is_capturing() ||
+    if (!saved.storage || !can_measure(kind, *saved.layout.type) || saved.storage->device().is_capturing() ||
         !saved.tensor.call("numel"_name).as<bool>()) {
       return {};
     }

@@ -44,7 +44,8 @@ void remember_original(Saved& saved, const Object& tensor) {
 
 /// Finds where it is saved, and tells the core of the nodes that have been completed since the last such
 /// save.
-void follow_in_graph(Saved& saved, const Object& tensor, Storage& storage, std::size_t size, const Producer& producer) {
+void follow_in_graph(Saved& saved, const Object& tensor, Storage& storage, std::size_t size,
+                     const Producer& producer) {
   Tap& shared = tap();
   ThreadState& thread = this_thread();
   const Object frame = current_frame();

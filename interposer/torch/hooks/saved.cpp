@@ -144,7 +144,8 @@ void Storage::remove(const Saved& view) {
 }
 
 const Saved* Storage::view(ReaderId reader) const {
-  const auto found = std::ranges::find(views_, reader, [](const Saved* each) { return each->save.handle.reader; });
+  const auto found =
+      std::ranges::find(views_, reader, [](const Saved* each) { return each->save.handle.reader; });
   return found == views_.end() ? nullptr : *found;
 }
 
@@ -218,7 +219,8 @@ void Storage::stop_waiting_for_recipes(bool last_call) {
   for (const Saved* view : views_) {
     if (view->awaited_by != 0) awaiting.push_back(view->awaited_by);
   }
-  if (awaiting.empty() || !is_idle() || !Core::Locked(tap().core).runtime().wants_offer(id_, last_call)) return;
+  if (awaiting.empty() || !is_idle() || !Core::Locked(tap().core).runtime().wants_offer(id_, last_call))
+    return;
   for (const TensorId id : awaiting) {
     if (const auto target = find(id)) target->derivation_.reset();
   }
@@ -360,7 +362,8 @@ void offer_due() {
 
 void offer_all() {
   const std::vector<TensorId> unsettled = Core::Locked(tap().core).runtime().unsettled();
-  for (const TensorId id : std::views::reverse(unsettled)) {  // A recipe is proved before its sources are stored.
+  for (const TensorId id :
+       std::views::reverse(unsettled)) {  // A recipe is proved before its sources are stored.
     if (const auto storage = Storage::find(id)) storage->offer(true);
   }
 }

@@ -93,13 +93,15 @@ Object read_followed(const Saved& saved, std::optional<Asker> known_asker = std:
   if (Object original = saved.live_original()) return original;
   if (!storage->memory() && tap().is_working) offer_due();  // What an earlier node restored can go first.
   const Asker asker = known_asker ? *known_asker : asker_of(saved);
-  if (!known_asker && asker == Asker::its_node && tap().running_passes == 0) note_unannounced_read(storage->id());
+  if (!known_asker && asker == Asker::its_node && tap().running_passes == 0)
+    note_unannounced_read(storage->id());
   const Need need = Core::Locked(tap().core).runtime().need(saved.save.handle, asker);
   if (need == Need::values_dropped) refuse_values(saved);
   if (need == Need::restore || !storage->memory()) storage->restore();
   Core::Locked(tap().core).runtime().note_read(saved.save.handle, asker);
   storage->streams().note_read(saved.tensor);
-  Object alias = saved.tensor.call("detach"_name);  // The reader's own, which shows that the storage is in use.
+  Object alias =
+      saved.tensor.call("detach"_name);  // The reader's own, which shows that the storage is in use.
   if (const std::shared_ptr<Derivation> derivation = storage->derivation()) derivation->end_trial(*storage);
   return alias;
 }

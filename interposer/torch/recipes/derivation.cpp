@@ -50,7 +50,9 @@ std::vector<Saved*> Derivation::saved_sources() const {
   return saved;
 }
 
-bool Derivation::reads_weight() const { return std::ranges::count(sources_, Kind::weight, &Source::kind) > 0; }
+bool Derivation::reads_weight() const {
+  return std::ranges::count(sources_, Kind::weight, &Source::kind) > 0;
+}
 
 std::size_t Derivation::own_bytes() const {
   std::size_t bytes = 0;
@@ -68,10 +70,15 @@ bool Derivation::are_sources_unchanged() const {
 }
 
 Evidence Derivation::evidence(Storage& target, const std::function<Object(Saved&)>& read) const {
-  Evidence whole{program_, target_, {}, target_.view_of(target.memory(), target.device().object()), works_by_rows_,
+  Evidence whole{program_,
+                 target_,
+                 {},
+                 target_.view_of(target.memory(), target.device().object()),
+                 works_by_rows_,
                  target.device().is_cuda()};
   for (const Source& source : sources_) {
-    whole.sources.push_back(source.kind == Kind::saved ? read(Saved::Class::get(source.object)) : source.object);
+    whole.sources.push_back(source.kind == Kind::saved ? read(Saved::Class::get(source.object))
+                                                       : source.object);
   }
   return whole;
 }
@@ -95,14 +102,16 @@ bool Derivation::prove_first(const Evidence& whole, const Proof& proof) {
 
 void Derivation::check_later(const Object& differs, Storage& target) {
   const Object flag = differs.call("float"_name);
-  const Buffer buffer = buffer_of(flag.call("untyped_storage"_name), target.device(), target.streams().handle());
+  const Buffer buffer =
+      buffer_of(flag.call("untyped_storage"_name), target.device(), target.streams().handle());
   const Core::Locked core(tap().core);
   core.sampler().read_later(buffer, [&trust = trust_, &site = site_, &report = core.report()](float found) {
     if (found == 0 || trust.is_retired()) return;
     trust.retire();
-    report.warn("recompute", "a tensor that is saved at " + site.source +
-                                 " is no longer computed as it was, so its last gradients were off. It is stored from "
-                                 "here on; the policy `recompute: none` stores it from the start");
+    report.warn("recompute",
+                "a tensor that is saved at " + site.source +
+                    " is no longer computed as it was, so its last gradients were off. It is stored from "
+                    "here on; the policy `recompute: none` stores it from the start");
   });
 }
 
@@ -124,27 +133,24 @@ void Derivation::label_sources(const Reader& reader) {
   const std::vector<Saved*> saved = saved_sources();
   for (std::size_t index = 0; index < saved.size(); ++index) {
     saved[index]->awaited_by = 0;
-    tap().sites.label(saved[index]->save.handle, site_, site_.field("Recipe", "source" + std::to_string(index)), reader);
+    tap().sites.label(saved[index]->save.handle, site_,
+                      site_.field("Recipe", "source" + std::to_string(index)), reader);
   }
 }
 
 Derivation::Progress Derivation::advance(Storage& target, bool last_call) {
   using Answer = Runtime::Derivability::Answer;
   if (stage_ != Stage::pending) return Progress::storing;
-  const std::vector<Saved*> saved = saved_sources();
-  std::vector<Handle> handles;
-  handles.reserve(saved.size());
-  for (const Saved* source : saved) handles.push_back(source->save.handle);
-  const bool are_constants = std::ranges::all_of(saved, &Saved::is_constant);
-  const auto found = Core::Locked(tap().core).runtime().derivability(target.id(), handles, are_constants);
-  if (found.answer == Answer::no || trust_.is_retired() || !target.can_be_replaced()) return Progress::failed;
-  // Once only autograd holds them all, nothing can change them. A constant that the model keeps, such as a table of
-  // sines, is trusted to its version counter, as the node that saved it trusts it.
-  const bool are_settled =
-      std::ranges::all_of(saved, [](const Saved* each) { return each->is_constant || each->storage->is_idle(); });
-  if (found.answer == Answer::not_yet || !are_settled) {
-    return last_call || (found.answer == Answer::yes && !found.may_wait) ? Progress::failed : Progress::waiting;
+  Runtime::Sources facts;
+  for (const Saved* source : saved_sources()) {
+    facts.readers.push_back(source->save.handle);
+    facts.are_constants &= source->is_constant;
+    facts.are_idle = facts.are_idle && (source->is_constant || source->storage->is_idle());
   }
+  const auto found = Core::Locked(tap().core).runtime().derivability(target.id(), facts);
+  if (found.answer == Answer::not_yet && !last_call) return Progress::waiting;
+  if (found.answer != Answer::yes || trust_.is_retired() || !target.can_be_replaced())
+    return Progress::failed;
   if (!are_sources_unchanged()) return Progress::failed;
   if (waits_for_trial_ && !trust_.has_steady_weight) {
     label_sources(found.of_sources);

@@ -28,8 +28,8 @@ struct Source {
 class Derivation {
  public:
   /// `target` fills its storage. `waits_for_trial` says that a weight might change, or go, before backward.
-  Derivation(const Recipe& recipe, Program program, std::vector<Source> sources, Layout target, CallSite& site,
-             bool waits_for_trial);
+  Derivation(const Recipe& recipe, Program program, std::vector<Source> sources, Layout target,
+             CallSite& site, bool waits_for_trial);
 
   enum class Progress : std::uint8_t {
     waiting,    ///< Ask again later.
@@ -43,7 +43,8 @@ class Derivation {
   [[nodiscard]] bool is_proved() const { return stage_ == Stage::proved; }
   [[nodiscard]] bool is_pending() const { return stage_ == Stage::pending; }
   [[nodiscard]] bool reads_weight() const;
-  /// As backward reads `target`, which has its memory. In its first step, a recipe that reads a weight is tried then.
+  /// As backward reads `target`, which has its memory. In its first step, a recipe that reads a weight is
+  /// tried then.
   void end_trial(Storage& target);
 
   /// The `Saved` of each source that the core follows.

@@ -52,7 +52,8 @@ const Saved* recently_saved(const Input& result) {
 }
 
 const Object& aten_operator(std::string_view name) {
-  static auto& known = *new std::map<std::string_view, Object>;  // The names are the table's, and live for ever.
+  static auto& known =
+      *new std::map<std::string_view, Object>;  // The names are the table's, and live for ever.
   if (const auto found = known.find(name); found != known.end()) return found->second;
   Object function = internals().torch.lookup("ops.aten." + std::string(name));
   return known.try_emplace(name, std::move(function)).first->second;
@@ -75,6 +76,7 @@ class Binder {
   }
 
   void bind_step(std::size_t index, const Object& node) {
+    if (program_.calls[index].function) return;
     const RecipeStep& step = recipe_.steps[index];
     Program::Call call{aten_operator(step.function), {}, step.result.result};
     for (const Operand& operand : step.operands) {
@@ -92,8 +94,8 @@ class Binder {
     if (reads_weight_ && reads_activation_) throw Unavailable();
     const bool may_go = reads_weight_ && tap().helpers.call("is_distributed"_name).as<bool>();
     if (reads_trained_weight_) tap().helpers.call("watch_optimizers"_name);
-    return std::make_shared<Derivation>(recipe_, std::move(program_), std::move(sources_), std::move(layout), site,
-                                        reads_trained_weight_ || may_go);
+    return std::make_shared<Derivation>(recipe_, std::move(program_), std::move(sources_), std::move(layout),
+                                        site, reads_trained_weight_ || may_go);
   }
 
  private:
@@ -102,10 +104,13 @@ class Binder {
   Argument bind(const Operand& operand, const Input& computed, const Object& node) {
     using enum Operand::Kind;
     const auto edge = [&] { return node.attr("next_functions"_name)[operand.input]; };
-    const auto result = [&] { return node.attr("_input_metadata"_name).call("__getitem__"_name, computed.result); };
+    const auto result = [&] {
+      return node.attr("_input_metadata"_name).call("__getitem__"_name, computed.result);
+    };
     switch (operand.kind) {
       case step:
         bind_step(operand.index, edge()[0]);
+        ++program_.calls[operand.index].readers;
         return {.kind = Argument::Kind::result, .index = operand.index};
       case field:
         return bind_field(node, operand.name);
@@ -137,7 +142,8 @@ class Binder {
       return value(number ? number : Object::none());
     }
     const NodeNumber number = number_of(node);
-    if (!internals().shows_packed_objects && saving_nodes[number % saving_nodes.size()] != number) throw Unavailable();
+    if (!internals().shows_packed_objects && saving_nodes[number % saving_nodes.size()] != number)
+      throw Unavailable();
     const std::vector<Object> packed = packed_in(node, *field);
     if (packed.empty()) return value(Object::none());
     // A node holds a Python number as a tensor, which bypasses the hooks.
@@ -169,7 +175,8 @@ class Binder {
   }
 
   Argument bind_tensor(const Object& tensor, bool is_weight) {
-    if (!internals().is_plain(tensor) || !tensor.call("untyped_storage"_name).call("nbytes"_name).as<bool>()) {
+    if (!internals().is_plain(tensor) ||
+        !tensor.call("untyped_storage"_name).call("nbytes"_name).as<bool>()) {
       throw Unavailable();
     }
     Object alias = tensor.call("detach"_name);
@@ -194,7 +201,8 @@ class Binder {
   bool reads_activation_ = false, reads_weight_ = false, reads_trained_weight_ = false;
 };
 
-/// `whole` is the tensor that the recipe gives, and `node` computed it. Any fault only means that there is no recipe.
+/// `whole` is the tensor that the recipe gives, and `node` computed it. Any fault only means that there is no
+/// recipe.
 void attach(Saved& saved, const Recipe& recipe, const Object& whole, const Object& node,
             std::span<const Object> held = {}) {
   CallSite& site = *saved.save.site;
@@ -211,7 +219,8 @@ void attach(Saved& saved, const Recipe& recipe, const Object& whole, const Objec
 
 void plan_from_graph(Saved& saved, const Object& whole, const Object& node, const Input& result) {
   const auto is_saved = [](const Input& each) { return recently_saved(each) != nullptr; };
-  if (const auto recipe = plan_recipe(this_thread().step.graph(), result, is_saved)) attach(saved, *recipe, whole, node);
+  if (const auto recipe = plan_recipe(this_thread().step.graph(), result, is_saved))
+    attach(saved, *recipe, whole, node);
 }
 
 void plan_from_module(Saved& saved, const Object& whole, const Object& frame) {

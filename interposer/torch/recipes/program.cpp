@@ -11,14 +11,21 @@ namespace {
 
 using Kind = Program::Argument::Kind;
 
-/// An earlier result is given up, so that its memory is free after this call.
-Object value_of(const Program::Argument& argument, std::span<const Object> sources, std::vector<Object>& results,
-                double unknown) {
+struct Result {
+  Object tensor;
+  std::size_t readers_left = 0;
+};
+
+/// The last reader takes a result away, so that its memory is free after that call.
+Object value_of(const Program::Argument& argument, std::span<const Object> sources,
+                std::vector<Result>& results, double unknown) {
   switch (argument.kind) {
     case Kind::source:
       return sources[argument.index];
-    case Kind::result:
-      return std::move(results.at(argument.index));
+    case Kind::result: {
+      Result& result = results.at(argument.index);
+      return --result.readers_left == 0 ? std::exchange(result.tensor, {}) : result.tensor;
+    }
     case Kind::unknown:
       return Object::from(unknown);
     case Kind::value:
@@ -33,8 +40,9 @@ Object storage_of(const Object& tensor) { return tensor.call("untyped_storage"_n
 
 Object Program::run(std::span<const Object> sources, double unknown) const {
   With scope;
-  scope.enter(internals().c_module.attr("_DisableAutocast"_name)());  // The casts that it made are among the calls.
-  std::vector<Object> results;
+  scope.enter(
+      internals().c_module.attr("_DisableAutocast"_name)());  // The casts that it made are among the calls.
+  std::vector<Result> results;
   for (const Call& call : calls) {
     std::vector<Object> list;
     std::vector<Object> positional;
@@ -49,11 +57,11 @@ Object Program::run(std::span<const Object> sources, double unknown) const {
     }
     if (!list.empty()) positional.insert(positional.begin(), Object::from(list));
     const Object result = call.function.apply(Object::from(positional), keywords);
-    results.push_back(result.inherits(internals().tensor_class) ? result
-                                                                : result.as<std::vector<Object>>().at(call.part));
+    const bool has_parts = !result.inherits(internals().tensor_class);
+    results.push_back({has_parts ? result.as<std::vector<Object>>().at(call.part) : result, call.readers});
   }
   scope.exit();
-  return std::move(results.back());
+  return std::move(results.back().tensor);
 }
 
 Object Program::run_as(const Layout& layout, std::span<const Object> sources, double unknown) const {
@@ -68,7 +76,8 @@ Object Program::run_as(const Layout& layout, std::span<const Object> sources, do
     return result;
   }
   return result.attr("new_empty_strided"_name)
-      .apply(python::make_tuple(layout.shape, layout.strides), python::make_dict({{"dtype"_name, layout.type->dtype}}))
+      .apply(python::make_tuple(layout.shape, layout.strides),
+             python::make_dict({{"dtype"_name, layout.type->dtype}}))
       .call("copy_"_name, result);
 }
 

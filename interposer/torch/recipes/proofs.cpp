@@ -35,7 +35,8 @@ double norm_of(const Object& tensor) { return read<double>(tensor.call("float"_n
 Object with_trial_error(const Object& source) {
   constexpr double golden_angle = 2.399963;
   const Object scales = source.call("abs"_name).call("mean"_name, -1, true).call("mul_"_name, trial_error);
-  const Object columns = scales.attr("new_ones"_name)(shape_of(source).back()).call("float"_name).call("cumsum"_name, 0);
+  const Object columns =
+      scales.attr("new_ones"_name)(shape_of(source).back()).call("float"_name).call("cumsum"_name, 0);
   const Object signs = columns.call("mul_"_name, golden_angle).call("cos_"_name).call("sign_"_name);
   return source.call("addcmul"_name, scales, signs.call("type_as"_name, source));
 }
@@ -54,7 +55,8 @@ Evidence Evidence::excerpt(std::uint64_t seed) const {
     const std::int64_t length = std::min(size, (spot_check_values + values - 1) / values);
     values *= length;
     if (length == size) continue;
-    const std::uint64_t start = format::mix64(seed * layout.shape.size() + from_end) % static_cast<std::uint64_t>(size - length + 1);
+    const std::uint64_t start =
+        format::mix64(seed * layout.shape.size() + from_end) % static_cast<std::uint64_t>(size - length + 1);
     const auto narrow = [&](Object& tensor) {
       tensor = tensor.call("narrow"_name, -static_cast<std::int64_t>(from_end), start, length);
     };

@@ -23,7 +23,8 @@ struct Evidence {
 
   /// The same for a few rows, which `seed` picks; or all of it again, if the recipe does not work by rows.
   [[nodiscard]] Evidence excerpt(std::uint64_t seed) const;
-  /// A tensor of one value on the device: whether the recipe's result differs from the real one. It does not wait.
+  /// A tensor of one value on the device: whether the recipe's result differs from the real one. It does not
+  /// wait.
   [[nodiscard]] Object differs(double unknown) const;
   /// These wait for a GPU, with no lock held. `has_same_bits` is only for the whole.
   [[nodiscard]] bool has_same_values(double unknown) const;

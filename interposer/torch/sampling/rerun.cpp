@@ -30,7 +30,8 @@ bool is_number(const Object& packed) {
 void add_probed_records(const Saved& saved, std::set<TensorId>& records) {
   if (is_probed(saved)) records.insert(saved.storage->id());
   if (!saved.storage || !saved.storage->derivation() || !saved.storage->derivation()->is_proved()) return;
-  for (const Saved* source : saved.storage->derivation()->saved_sources()) add_probed_records(*source, records);
+  for (const Saved* source : saved.storage->derivation()->saved_sources())
+    add_probed_records(*source, records);
 }
 
 std::set<TensorId> probed_records_of(const Saved& saved) {
@@ -192,7 +193,8 @@ Object Rerun::fit(const Object& result, std::size_t input) const {
 Perturbed Rerun::perturbed(std::span<const std::size_t> fields) const {
   Perturbing perturbing(probed_record(fields.front()));
   Perturbed stand_ins;
-  for (const std::size_t field : fields) stand_ins.emplace_back(&saved(field), perturbing.values_of(saved(field)));
+  for (const std::size_t field : fields)
+    stand_ins.emplace_back(&saved(field), perturbing.values_of(saved(field)));
   return stand_ins;
 }
 

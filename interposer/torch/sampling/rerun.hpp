@@ -42,7 +42,9 @@ class Rerun {
   // Saved tensors go by their index in `visited().fields`.
   [[nodiscard]] VisitedNode visited() const;
   [[nodiscard]] Saved& saved(std::size_t field) const { return Saved::Class::get(saved_.at(field)); }
-  [[nodiscard]] TensorId probed_record(std::size_t field) const { return fields_.at(field).probed_record.value_or(0); }
+  [[nodiscard]] TensorId probed_record(std::size_t field) const {
+    return fields_.at(field).probed_record.value_or(0);
+  }
   [[nodiscard]] PlaceId place(std::size_t field) const { return places_.at(field); }
   [[nodiscard]] Object value(std::size_t field) const;
   /// None if it saved nothing under this name.

@@ -12,7 +12,16 @@ from .._errors import is_the_scripts
 from . import cuda
 from .recipes import recipe_for, watch_optimizers
 
-__all__ = ["cuda", "describe_change", "is_distributed", "is_the_scripts", "measure", "rank", "recipe_for", "watch_optimizers"]
+__all__ = [
+    "cuda",
+    "describe_change",
+    "is_distributed",
+    "is_the_scripts",
+    "measure",
+    "rank",
+    "recipe_for",
+    "watch_optimizers",
+]
 
 
 def is_distributed() -> bool:
