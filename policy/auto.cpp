@@ -96,7 +96,8 @@ double trusted_share_of_variance(std::span<const ParameterSample> parameters) {
   double energy = 0;
   for (const ParameterSample& parameter : parameters) energy += parameter.energy.value_or(INFINITY);
   const double variance = total_variance(parameters);
-  return energy < variance ? std::sqrt(energy / variance) : 1;
+  // Where two uses of one weight cancel, the variance of each is far more than the whole gradient.
+  return energy < variance ? std::min(std::sqrt(energy / variance), 2 * energy / variance) : 1;
 }
 
 /// One batch can be off by a factor of two. So a load above what the last sample expected is believed, and

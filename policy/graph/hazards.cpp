@@ -173,7 +173,7 @@ class Upstream {
         add_terms(nodes[index], node);
       } else if (passes(node)) {
         found_.push_back({nodes[index], safeguard_});
-      } else if (index < longest_formula) {
+      } else if (index < longest_formula && safeguard_ == Safeguard::exact) {
         // The last layer meets a gradient with a few huge values, but its error is in no special place.
         found_.push_back({nodes[index], Safeguard::until_measured});
       }

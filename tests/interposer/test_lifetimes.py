@@ -29,7 +29,7 @@ def test_a_storage_is_freed_during_forward_but_never_while_the_script_holds_it()
 def test_each_role_gets_its_encoding():
     def work():
         x = torch.randn(32, 8, 64, 64, requires_grad=True)
-        body = nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 8, 1), nn.SiLU(True), nn.Softmax(1), nn.LogSoftmax(1)
+        body = nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 8, 1), nn.SiLU(True), nn.Softmax(3), nn.LogSoftmax(1)
         nn.Sequential(*body)(x).sum().backward()
 
     encodings = {(place["op"], place["field"]): place["encoding"] for place in run(work, "auto").places}

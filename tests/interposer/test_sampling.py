@@ -122,7 +122,7 @@ def test_a_larger_budget_buys_a_higher_ratio():
 
 def test_an_operator_that_has_no_role_is_exact_until_it_is_measured():
     def work(steps):
-        model = mlp(3, nn.Softsign).append(nn.ELU()).append(nn.Linear(128, 1))
+        model = mlp(3, nn.Softsign).append(nn.Linear(128, 128)).append(nn.ELU()).append(nn.Linear(128, 1))
         train(model, lambda model: (model(rows()).sin() - 1).square().mean(), steps)
 
     def encoding(steps):
