@@ -190,6 +190,7 @@ def next_token_loss(model: nn.Module, count: int = 512) -> Tensor:
     return F.cross_entropy(model(tokens), tokens + torch.randint(4, (count,)))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="PyTorch does not say whether a graph is retained")
 @pytest.mark.parametrize("policy", ["lossless", "auto"])
 def test_one_tensor_of_the_logits_size_is_held_and_counted_even_in_a_sampled_step(policy: str) -> None:
     def work() -> int:

@@ -17,6 +17,8 @@ from torch.autograd.graph import get_gradient_edge
 from torch.utils import checkpoint as checkpoints
 
 BUDGET = 0.02
+IS_OLD = torch.__version__ < "2.5"
+LACKS_PARTS = "PyTorch lacks selective checkpoints, and what a split pass needs"
 Step = Callable[[nn.Sequential, Tensor, Tensor], None]
 
 
@@ -169,11 +171,14 @@ STEPS = {
 
 @pytest.mark.parametrize("name", STEPS)
 def test_the_budget_is_kept_and_used(name: str) -> None:
+    if IS_OLD and name in ("split", "zero_bubble", "selective", "two_groups"):
+        pytest.skip(LACKS_PARTS)
     outcome = run(noise_of, "auto", STEPS[name])
     assert BUDGET / 10 < outcome.value < 2 * BUDGET
     assert outcome.of("sample")[-1]["measured_noise"] > BUDGET / 20
 
 
+@pytest.mark.skipif(IS_OLD, reason=LACKS_PARTS)
 def test_weight_passes_are_no_steps_of_their_own() -> None:
     assert len(run(noise_of, "auto", split, 2).of("step")) == 2 + 6
 
