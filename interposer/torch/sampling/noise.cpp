@@ -90,7 +90,23 @@ void add_variance(const Rerun& rerun, std::size_t input_field) {
   }
 }
 
+/// For an input that a recipe computes. Its exact values would take a second run, and as much memory again.
+void inject_by_difference(const Rerun& rerun, std::size_t field, ErrorSource source, Errors& errors) {
+  rerun.saved(field).storage->offer(true);
+  const Object perturbed = rerun.perturbed({&field, 1}).front().second;
+  const Object layer = rerun.layer();
+  const std::vector<Object> gradients = by_feature(rerun, rerun.gradients().front());
+  const std::vector<Object> exact = by_feature(rerun, rerun.weight_gradient());
+  for (std::size_t part = 0; part < gradients.size(); ++part) {
+    Object changed = layer.call("weight_gradient"_name, perturbed, gradients[part]);
+    changed.call("sub_"_name, exact.at(part));
+    errors.deliver(source, weight_edge(rerun), std::move(changed));
+  }
+}
+
 void inject_by_weight_gradient(const Rerun& rerun, std::size_t field, ErrorSource source, Errors& errors) {
+  if (rerun.saved(field).storage->id() != source.number)
+    return inject_by_difference(rerun, field, source, errors);
   const Object error = rerun.error_in(field, true);
   const Object layer = rerun.layer();
   for (const Object& gradient : by_feature(rerun, rerun.gradients().front())) {
