@@ -58,14 +58,14 @@ std::size_t max_encoded_size(const Spec& spec, std::size_t count) {
 }
 
 std::size_t encode(const Spec& spec, std::uint64_t first, std::span<const std::byte> values,
-                   std::span<std::byte> out, Backend backend) {
+                   std::span<std::byte> out, Backend backend, float* largest) {
   require(segment_fault(spec, first, values));
   const std::size_t count = values.size() / size_of(spec.type);
   if (out.size() < max_encoded_size(spec, count)) require("the output is smaller than max_encoded_size");
   if (count == 0) return 0;
 
   const UsualArithmetic arithmetic;
-  if (spec.width != 0) return host::encode_fixed_rate(spec, first, values, out.data(), backend);
+  if (spec.width != 0) return host::encode_fixed_rate(spec, first, values, out.data(), backend, largest);
   const host::Kernels& kernels = host::kernels_of(backend);
   host::TileBytes coded;
   std::size_t end = tiles_in(count) * word_size;
@@ -74,8 +74,9 @@ std::size_t encode(const Spec& spec, std::uint64_t first, std::span<const std::b
     for (std::size_t at = end; at < std::min(end + size + cache_line, out.size()); at += cache_line) {
       __builtin_prefetch(&out[at], 1);
     }
-    size = host::encode_tile(tile_at(spec, kernels, first, values, index),
-                             &values[index * tile_values * size_of(spec.type)], coded);
+    host::Tile tile = tile_at(spec, kernels, first, values, index);
+    tile.largest = largest;
+    size = host::encode_tile(tile, &values[index * tile_values * size_of(spec.type)], coded);
     std::memcpy(&out[end], coded.data(), size);
     end += size;
     const auto words = static_cast<std::uint32_t>(end / word_size);

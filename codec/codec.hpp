@@ -22,8 +22,11 @@ std::size_t max_encoded_size(const Spec& spec, std::size_t count);
 /// the bytes written. `values` is aligned to its type, and the result is a multiple of 16.
 /// Throws std::invalid_argument for a spec that makes no sense, for less room than `max_encoded_size`,
 /// and at a fixed rate for an index other than 0 outside its window.
+///
+/// `bounded` raises `*largest` to the largest magnitude that it meets, masks and non-finite values aside. It
+/// may pass over tiles that are kept exactly.
 std::size_t encode(const Spec& spec, std::uint64_t first, std::span<const std::byte> values,
-                   std::span<std::byte> out, Backend backend = Backend::simd);
+                   std::span<std::byte> out, Backend backend = Backend::simd, float* largest = nullptr);
 
 /// Returns false, having touched nothing outside the two spans, if `stored` is not such a segment.
 [[nodiscard]] bool decode(const Spec& spec, std::uint64_t first, std::span<const std::byte> stored,

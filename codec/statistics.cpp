@@ -18,6 +18,16 @@ Statistics& Statistics::operator+=(const Statistics& other) {
   return *this;
 }
 
+Magnitudes glimpse(DType type, std::span<const std::byte> values) {
+  if (!is_float(type)) require("statistics need a floating-point type");
+  require(span_fault(type, values));
+  const std::size_t rows =
+      std::min<std::size_t>(values.size() / size_of(type) / format::row_size, UINT32_MAX);
+  const format::GlimpseSums sums =
+      host::simd_kernels().glimpse(type, values.data(), static_cast<std::uint32_t>(rows));
+  return {.typical = sums.typical(), .offset = sums.offset()};
+}
+
 Statistics measure(DType type, std::span<const std::byte> values) {
   Statistics all;
   measure_channels(type, 0, values, UINT64_MAX, {&all, 1});

@@ -22,6 +22,18 @@ struct Statistics {
   Statistics& operator+=(const Statistics& other);
 };
 
+/// A tensor in three figures that cost next to nothing. Masks and non-finite values count as zero, and a
+/// figure that is not known is 0.
+struct Magnitudes {
+  float largest = 0;
+  float typical = 0;  ///< The geometric mean of the largest magnitudes of rows of 32 values.
+  float offset =
+      0;  ///< Those magnitudes over their rows' ranges: 0.56 for normal values with a mean of zero.
+};
+
+/// All but `largest`, from at most 64 rows: the same ones in any tensor of that length.
+Magnitudes glimpse(DType type, std::span<const std::byte> values);
+
 /// `type` is a floating-point type.
 Statistics measure(DType type, std::span<const std::byte> values);
 

@@ -1,5 +1,5 @@
-add_library(comet_policy STATIC acgc.cpp allocation.cpp auto.cpp comet.cpp ladder.cpp layer_noise.cpp method.cpp
-                                place.cpp policy.cpp schedule.cpp)
+add_library(comet_policy STATIC acgc.cpp allocation.cpp auto.cpp comet.cpp drift.cpp ladder.cpp layer_noise.cpp
+                                method.cpp place.cpp policy.cpp schedule.cpp)
 
 target_sources(comet_policy PRIVATE lean_loss.cpp)
 

@@ -23,7 +23,7 @@ constexpr double over_budget_factor = 1.5;
 // Past this share of the variance, a place's noise says little about a safe bound: the variance includes it,
 // and it may have saturated. The place is measured again at a lower bound, and stored far finer until then.
 constexpr double swamping_share = 0.25;
-constexpr float swamping_margin = 256;
+constexpr double swamping_margin = 256;
 // Batch norm's error is in proportion to its scale's gradient, which differs widely from batch to batch.
 constexpr double batch_norm_swing = 1.3;
 // Samples for which a matrix's expected load is kept: models may take turns.
@@ -61,11 +61,8 @@ Limits limits_of(Role role) {
 /// What doubling a relative bound saves on each value: a bit while it is fine, and ever less as it coarsens.
 double bits_saved_by_doubling(double bound) { return 1 / (1 + 1.2 * bound); }
 
-Claim claim_of(const ProbedPlace& probe) {
+Claim claim_of(const ProbedPlace& probe, double reach) {
   const Ladder ladder = probe.ladder;
-  const double reach = ladder.empty()
-                           ? most_loosening * probe.bound
-                           : ladder[std::min(rung_within(ladder, probe.bound) + 1, ladder.size() - 1)];
   const double highest = std::min(probe.highest_bound, reach);
   return {std::max(probe.values, 1.0) * (ladder.empty() ? bits_saved_by_doubling(probe.bound) : 1),
           std::min(lowest_bound, highest), highest, ladder};
@@ -114,11 +111,11 @@ void scale_shares(Budget& budget, double factor) {
 
 /// A sample's places, numbered as claims.
 struct Auto::Probes {
-  Probes(const Sample& sample, double gradient_variance)
+  Probes(const Auto& method, const Sample& sample, double gradient_variance)
       : variance(gradient_variance), sensitivities(sample.places.size()) {
     for (const auto& [place, probe] : sample.places) {
       claim_of_place[place] = claims.size();
-      claims.push_back(claim_of(probe));
+      claims.push_back(claim_of(probe, method.reach_of(sample, place)));
       bounds.push_back(probe.bound);
       swings.push_back(probe.swing);
     }
@@ -176,7 +173,8 @@ Proposal Auto::propose(const Request& request) const {
   const Spec spec{.encoding = encoding, .bound_kind = kind, .bound = static_cast<float>(bound)};
   Spec stored = spec;
   const bool swamps = measured && learnt->second.swamps;
-  if (swamps) stored.bound /= swamping_margin;
+  const double margin = std::max(request.margin, swamps ? swamping_margin : 1);
+  stored.bound = static_cast<float>(bound / margin);
   if (measured ? !learnt->second.safe || stored.bound <= lowest_bound : unknown) stored = {};
   if (std::ranges::any_of(request.readers, is_checkpoint)) return {stored};
   return {.spec = stored,
@@ -184,7 +182,7 @@ Proposal Auto::propose(const Request& request) const {
           .highest_bound = limits.highest,
           .swing = swing,
           .ladder = ladder,
-          .is_provisional = swamps};
+          .is_provisional = margin > 1};
 }
 
 std::vector<Auto::MatrixBudget> Auto::matrix_budgets(const Sample& sample, const Probes& probes) const {
@@ -217,6 +215,17 @@ Budget Auto::whole_budget(const Sample& sample, const Probes& probes) const {
   return budget;
 }
 
+double Auto::reach_of(const Sample& sample, PlaceId place) const {
+  const ProbedPlace& probe = sample.places.at(place);
+  if (sample.only_tightens) return probe.bound;
+  const Ladder ladder = probe.ladder;
+  const double next = ladder.empty()
+                          ? most_loosening * probe.bound
+                          : ladder[std::min(rung_within(ladder, probe.bound) + 1, ladder.size() - 1)];
+  const auto known = places_.find(place);
+  return std::max(next, known != places_.end() ? known->second.usual_bound : 0);
+}
+
 double Auto::expected_load(const Sample& sample) const {
   double load = 0;
   for (const auto& [place, probe] : sample.places) {
@@ -239,24 +248,28 @@ void Auto::remember_loads(std::span<const MatrixBudget> matrices, std::span<cons
 Finding Auto::adopt(const Sample& sample, const Probes& probes, std::span<const double> bounds) {
   double measured = 0;
   double planned = 0;
+  bool is_provisional = false;
   for (const auto& [place, probe] : sample.places) {
     const std::size_t claim = probes.claim_of_place.at(place);
     const double sensitivity = probes.sensitivities[claim];
     const double noise = sensitivity * probe.bound * probe.bound;
     const bool swamps = noise > std::max(swamping_share, 2 * budget_);
     const bool safe = !probe.failed && bounds[claim] > lowest_bound;
-    places_[place] = {probe.failed ? probe.bound : bounds[claim], sensitivity, safe, swamps};
+    Learnt& learnt = places_[place];
+    const double usual_bound = sample.only_tightens ? std::max(learnt.usual_bound, probe.bound) : 0;
+    learnt = {probe.failed ? probe.bound : bounds[claim], sensitivity, safe, swamps, usual_bound};
+    is_provisional |= safe && swamps;
     if (probe.in_effect) measured += noise;
     if (safe && !swamps) planned += sensitivity * bounds[claim] * bounds[claim];
   }
-  return {measured, planned, measured > over_budget_factor * budget_};
+  return {measured, planned, measured > over_budget_factor * budget_, is_provisional};
 }
 
 Finding Auto::learn(const Sample& sample) {
   const double variance = trusted_share_of_variance(sample.parameters) * total_variance(sample.parameters);
   if (!(variance > 0) || !std::isfinite(variance)) return {};
 
-  const Probes probes(sample, variance);
+  const Probes probes(*this, sample, variance);
   const std::vector<MatrixBudget> matrices = matrix_budgets(sample, probes);
   std::vector<Budget> budgets;
   budgets.reserve(matrices.size() + 1);

@@ -28,6 +28,7 @@ class Auto final : public Strategy {
     double sensitivity = 0;  ///< The noise that it would add at a bound of 1.
     bool safe = true;        ///< Whether even the lowest bound fits.
     bool swamps = false;     ///< Whether its noise was too large to scale from.
+    double usual_bound = 0;  ///< Before any sample of unusual values lowered it.
   };
 
   /// The share of its allowance that a weight matrix should have under the bounds of that sample.
@@ -39,6 +40,8 @@ class Auto final : public Strategy {
   struct Probes;
   struct MatrixBudget;
 
+  /// The highest bound that this sample may give a place.
+  [[nodiscard]] double reach_of(const Sample& sample, PlaceId place) const;
   /// The share of the whole budget that the last sample foretold for this one's bounds.
   [[nodiscard]] double expected_load(const Sample& sample) const;
   /// One for each weight matrix that is large and noisy enough to be protected on its own.

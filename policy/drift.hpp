@@ -1,77 +1,68 @@
-// Notices, between samples, that the tensors of a place are no longer like those that were sampled.
+// Notices, from what the encoder finds in each tensor, that a place is no longer as it was when sampled.
+//
+// A mild change of many places brings the next sample forward. A place that *leaves its range* is stored
+// tightly until a sample has measured it again.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
-#include <optional>
-#include <unordered_map>
+#include <limits>
+#include <span>
+#include <vector>
 
 #include "codec/statistics.hpp"
 #include "policy/place.hpp"
+#include "policy/sample.hpp"
 #include "policy/schedule.hpp"
 
 namespace comet {
 
 class Drift {
  public:
-  /// Counts a tensor of this place, and returns whether it is one of the few that are measured.
-  bool is_due(PlaceId place) {
-    Watch& watch = watches_[place];
-    if (++watch.tensors < watch.due) return false;
-    watch.due = watch.tensors + std::clamp(watch.tensors / 8, shortest_gap, longest_gap);
-    return true;
+  /// `note` can do without a largest magnitude that is no more than this.
+  [[nodiscard]] float largest_expected(PlaceId place) const;
+  /// Returns whether the place's margin has grown. With no `readers`, it never does.
+  bool note(PlaceId place, const Magnitudes& tensor, std::span<const Reader> readers);
+  /// How many times finer than its measured bound a place is to be stored: 1 while it is within its range.
+  [[nodiscard]] double margin(PlaceId place) const {
+    return place < watches_.size() ? watches_[place].margin : 1;
   }
+  /// For a place whose bound depends on the values of another.
+  void raise_margin(PlaceId place, double margin);
 
-  void note(PlaceId place, const Statistics& values) {
-    if (values.count == 0) return;
-    const auto count = static_cast<double>(values.count);
-    const Look now{values.sum_squares / count, static_cast<double>(values.non_zero) / count};
-    Watch& watch = watches_[place];
-    if (!watch.sampled) watch.sampled = now;
-    watch.drifted = differ(now.mean_square, watch.sampled->mean_square, factor * factor) ||
-                    differ(now.density, watch.sampled->density, factor);
-  }
-
-  /// One of the place's next tensors becomes the one to compare with. Places take turns, so that no one step
-  /// has them all to measure.
-  void sampled(PlaceId place) {
-    Watch& watch = watches_[place];
-    watch = {.tensors = watch.tensors, .due = watch.tensors + 1 + turn_++ % shortest_gap};
-  }
-
-  [[nodiscard]] bool calls_for_sample(const Presence& present) const {
-    double all = 0;
-    double drifted = 0;
-    for (const auto& [place, bytes] : present) {
-      const auto watch = watches_.find(place);
-      all += static_cast<double>(bytes);
-      if (watch != watches_.end() && watch->second.drifted) drifted += static_cast<double>(bytes);
-    }
-    return drifted > share * all;
-  }
-
-  void forget(PlaceId place) { watches_.erase(place); }
+  /// As each backward pass starts. Returns whether enough has drifted for the next sample to come sooner.
+  bool review(const Presence& present);
+  /// Whether one of these places has left its range since its last sample was taken.
+  [[nodiscard]] bool awaits_sample(const Presence& present) const;
+  /// Backward pass number `pass` has been sampled.
+  void note_sample(const Presence& present, std::uint64_t pass);
+  /// That sample has been read, perhaps some passes later. `learnt` is null if it has set no bound.
+  /// A provisional one had a place whose noise hid that of the others, so margins stay for another sample.
+  void end_sample(const Presence& present, std::uint64_t pass, const Sample* learnt,
+                  bool is_provisional = false);
+  void forget(PlaceId place);
 
  private:
-  // A place has drifted when its RMS, or its share of non-zero values, has changed by this factor.
-  static constexpr double factor = 2;
-  // Of the saved bytes. A transformer's queries and keys, which drift most, are about twice this.
-  static constexpr double share = 0.04;
-  static constexpr std::uint64_t shortest_gap = 4, longest_gap = 64;
+  /// The extremes of some tensors' magnitudes. Zero stands for unknown.
+  struct Range {
+    Magnitudes most;
+    float least_typical = std::numeric_limits<float>::infinity();
 
-  struct Look {
-    double mean_square = 0, density = 0;
+    void add(const Magnitudes& tensor);
+    void add(const Range& other);
   };
+
   struct Watch {
-    std::uint64_t tensors = 0, due = 0;
-    std::optional<Look> sampled;
-    bool drifted = false;
+    Range measured;  ///< For which the place's bound holds.
+    Range last_step, this_step;
+    bool has_been_sampled = false;
+    float margin = 1;
+    float largest_outside = 0;           ///< Since the last sample.
+    std::uint64_t answering_sample = 0;  ///< The pass whose sample began after the margin last grew.
   };
 
-  static bool differ(double a, double b, double by) { return a > by * b || b > by * a; }
+  Watch& watch_of(PlaceId place);
 
-  std::unordered_map<PlaceId, Watch> watches_;
-  std::uint64_t turn_ = 0;
+  std::vector<Watch> watches_;  ///< By place.
 };
 
 }  // namespace comet

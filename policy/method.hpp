@@ -22,6 +22,7 @@ struct Request {
   std::span<const Reader> readers;  ///< Never empty. The first one's place answers for the tensor.
   bool fixed_rate = false;          ///< Whether a relative bound will become a width.
   bool holds_tokens = false;        ///< Whether its rows may differ widely in size, and each matters alike.
+  double margin = 1;  ///< Above 1, its place has left the range that was sampled: see policy/drift.hpp.
 };
 
 /// The caller fills in each spec's type, seed, width and `keep_positive`.
@@ -47,6 +48,7 @@ struct Needs {
 struct Finding {
   std::optional<double> measured_noise, planned_noise;
   bool over_budget = false;
+  bool is_provisional = false;  ///< Whether a place is stored far finer until it is measured again.
 };
 
 class Strategy {

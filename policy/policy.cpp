@@ -231,6 +231,32 @@ bool Policy::are_booleans_known(std::span<const Reader> readers) const {
   });
 }
 
+bool Policy::note_magnitudes(const Choice& choice, std::span<const Reader> readers,
+                             const Magnitudes& tensor) {
+  // Only `auto` answers a departure, and an error that is a share of each value has no range to leave.
+  const bool may_depart = choice.spec.encoding == Encoding::bounded && strategy_->needs().noise;
+  if (!drift_.note(choice.place, tensor, may_depart ? readers : std::span<const Reader>{})) return false;
+  for (const Reader& reader : readers) note_departure(reader.place, drift_.margin(choice.place));
+  return true;
+}
+
+void Policy::note_departure(PlaceId place, double margin) {
+  const auto add_departed = [&](PlaceId id) {
+    if (std::ranges::count(departed_, id) == 0) departed_.push_back(id);
+  };
+  add_departed(place);
+  const Place& changed = this->place(place);
+  if (changed.role != Role::attention) return;
+  // The queries multiply the error of the keys, and the keys that of the queries.
+  for (PlaceId id = 0; id < places_.size(); ++id) {
+    const Place& other = places_[id].place;
+    if (other.role != changed.role || other.module != changed.module || other.source != changed.source)
+      continue;
+    drift_.raise_margin(id, margin);
+    add_departed(id);
+  }
+}
+
 Choice Policy::choose_nothing(std::span<const Reader> readers) const {
   const Demands demands = gather(readers);
   Choice choice;
@@ -246,7 +272,8 @@ Choice Policy::choose(DType type, std::uint64_t count, std::span<const Reader> r
   const bool packs_bits = fixed_rate && traits.is_boolean && !demands.ruled && are_booleans_known(readers);
   // A rule's bound follows a tile's RMS, and the method's must be comparable with it.
   const Request request{count, demands.tolerant, fixed_rate,
-                        !demands.ruled && holds_tokens(demands.tolerant, traits.shape)};
+                        !demands.ruled && holds_tokens(demands.tolerant, traits.shape),
+                        drift_.margin(demands.place.value_or(nowhere))};
   Choice choice =
       packs_bits ? Choice{{Spec{.encoding = Encoding::mask}}} : for_demands(demands, type, request);
   if (choice.probe && places_.at(demands.place.value_or(nowhere)).is_cautious) choice.spec.bound /= caution;

@@ -5,9 +5,11 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "config/settings.hpp"
+#include "policy/drift.hpp"
 #include "policy/method.hpp"
 #include "policy/place.hpp"
 
@@ -48,6 +50,13 @@ class Policy {
   [[nodiscard]] bool has_rule(PlaceId id) const { return places_.at(id).use.has_value(); }
   [[nodiscard]] Strategy& strategy() const { return *strategy_; }
 
+  /// `choice` has a probe, and `tensor` is what the encoder found in it, or in an earlier one of its place.
+  /// Returns whether the place has left its range, so that `choose` would now be stricter.
+  bool note_magnitudes(const Choice& choice, std::span<const Reader> readers, const Magnitudes& tensor);
+  /// The places whose values have left their range since the last call.
+  std::vector<PlaceId> take_departed() { return std::exchange(departed_, {}); }
+  [[nodiscard]] Drift& drift() { return drift_; }
+
  private:
   struct Entry {
     Place place;
@@ -57,6 +66,7 @@ class Policy {
   };
   struct Demands;
 
+  void note_departure(PlaceId place, double margin);
   [[nodiscard]] Demands gather(std::span<const Reader> readers) const;
   [[nodiscard]] bool are_booleans_known(std::span<const Reader> readers) const;
   [[nodiscard]] bool holds_tokens(std::span<const Reader> readers, std::span<const std::int64_t> shape) const;
@@ -68,6 +78,8 @@ class Policy {
   std::optional<Treatment> default_treatment_;
   std::vector<Entry> places_;
   std::unique_ptr<Strategy> strategy_;
+  Drift drift_;
+  std::vector<PlaceId> departed_;
 };
 
 }  // namespace comet

@@ -41,6 +41,7 @@ struct ProbedPlace {
   bool failed = false;    ///< Whether it made a gradient infinite or NaN.
   double values = 0;      ///< Those that a tighter bound costs bits for: in the entropy format, not zeros.
   Ladder ladder;
+  double largest = 0;  ///< Of their magnitudes.
 };
 
 struct ParameterSample {
@@ -57,6 +58,8 @@ struct Sample {
   std::vector<LayerSample> layers;
   std::map<PlaceId, ProbedPlace> places;
   std::vector<ParameterSample> parameters;
+  /// Whether it was taken for its unusual values, so that it says little about the usual ones.
+  bool only_tightens = false;
 };
 
 }  // namespace comet

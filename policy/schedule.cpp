@@ -16,6 +16,9 @@ constexpr std::uint64_t most_absences = 32;
 // A hastened sample comes no sooner after the last than this share of the steps so far. A sample costs up
 // to two steps, and this leaves at most ten in the first thousand.
 constexpr double shortest_share = 1;
+// Samples out of turn take about 2% of the time at most.
+constexpr std::uint64_t passes_an_interrupt = 100;
+constexpr std::uint64_t most_interrupts_in_a_row = 4;
 
 std::uint64_t share_of(std::uint64_t uses, double share, std::uint64_t longest) {
   const auto steps = static_cast<std::uint64_t>(std::ceil(static_cast<double>(uses) * share));
@@ -61,6 +64,14 @@ Pass Schedule::pass_for(const Presence& present) {
   }
   if (due > due_share * all) return Pass::sample;
   return due_next > due_share * all ? Pass::prelude : Pass::plain;
+}
+
+bool Schedule::may_interrupt(std::uint64_t pass) const {
+  return interrupts_paid_at_ <= pass + (most_interrupts_in_a_row - 1) * passes_an_interrupt;
+}
+
+void Schedule::interrupted(std::uint64_t pass) {
+  interrupts_paid_at_ = std::max(interrupts_paid_at_, pass) + passes_an_interrupt;
 }
 
 bool Schedule::is_next_due(PlaceId place) const {

@@ -36,6 +36,11 @@ class Schedule {
   void sampled(const Presence& present, const std::set<PlaceId>& reached);
   /// Brings the next sample forward, though never so far that samples could take a large share of the steps.
   void hasten(const Presence& present, std::string_view cause);
+  /// Whether backward pass number `pass` may be sampled out of turn. A few in a row may, and then one in a
+  /// hundred.
+  [[nodiscard]] bool may_interrupt(std::uint64_t pass) const;
+  /// It has been. That moves no other sample.
+  void interrupted(std::uint64_t pass);
   /// Whether the next step that uses this place is due for a sample.
   [[nodiscard]] bool is_next_due(PlaceId place) const;
   [[nodiscard]] bool has_unsampled(const Presence& present) const;
@@ -53,6 +58,7 @@ class Schedule {
   Pass pass_for(const Presence& present);
 
   Needs needs_;
+  std::uint64_t interrupts_paid_at_ = 0;  ///< The pass by which those so far will have been made up for.
   std::unordered_map<PlaceId, Count> counts_;
   std::string_view cause_ = "schedule";
 };

@@ -102,7 +102,7 @@ struct DetailEvent {
 /// The outcome of one sample of the gradients.
 struct SampleEvent {
   std::uint64_t step = 0;
-  std::string cause;  ///< "schedule", "drift", "over_budget" or "non_finite".
+  std::string cause;  ///< "schedule", "drift", "out_of_range", "over_budget" or "non_finite".
   std::optional<double> measured_noise, planned_noise;
   std::string action;  ///< In words, where bounds were tightened at once.
 };

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <numeric>
 #include <optional>
@@ -54,12 +55,20 @@ class Stored {
   virtual void restore(const Buffer& target) const = 0;
 };
 
+/// Asks for the magnitudes of a tensor that is stored with loss.
+struct Watch {
+  std::uint32_t place = 0;
+  /// A device may leave out a largest magnitude that is no more than this.
+  float largest_expected = std::numeric_limits<float>::infinity();
+};
+
 struct StoreOptions {
   std::size_t limit = SIZE_MAX;  ///< The largest footprint that is worth having.
   bool verify = false;           ///< Decode at once, and throw unless the spec's promise is kept.
   bool measure_error = false;    ///< A device that would have to wait for the figure may leave it out.
   /// A guess at the footprint, for a device that must set memory aside before it knows.
   std::optional<std::size_t> expected;
+  std::optional<Watch> watch;
 };
 
 /// A point in a device's queue.
@@ -98,6 +107,9 @@ struct StoreResult {
   std::unique_ptr<Stored> stored;  ///< Null if it would pass the limit, or is pending.
   std::optional<double> largest_error;
   std::unique_ptr<Pending> pending;  ///< While there is one, the source must stay as it is.
+  /// Of a watched tensor that has been stored. A device with a queue has them only later, in
+  /// `take_magnitudes`.
+  std::optional<Magnitudes> magnitudes;
 };
 
 /// A store that waits in a device's queue. Destroying it gives the store up, and never waits.
@@ -133,7 +145,9 @@ class Device {
   virtual std::vector<Statistics> measure_channels(DType type, const Buffer& values, std::size_t channels,
                                                    std::uint64_t inner) = 0;
 
-  // These three never wait. As they stand, they serve a device with no queue.
+  // These never wait. As they stand, they serve a device with no queue.
+  /// Of the latest watched tensors of this place, if any have been encoded since the last call.
+  virtual std::optional<Magnitudes> take_magnitudes(std::uint32_t /*place*/) { return std::nullopt; }
   virtual Later<Statistics> measure_later(DType type, const Buffer& values, std::size_t channels,
                                           std::uint64_t inner) {
     return Later<Statistics>::complete(channels == 1 ? std::vector{measure(type, values)}

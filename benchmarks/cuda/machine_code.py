@@ -38,7 +38,7 @@ OPTIONAL = """
     read_exact read_halved read_some_patches read_zero_mask skip_maxima store_short undo_transitions
     write_exact write_halved write_long_unary write_raw write_some_patches
     decode_any decode_ordinary encode_any encode_ordinary encode_with_outliers load_low_planes
-    read_block_scales write_block_scales write_centres write_shared_centre
+    report_glimpse read_block_scales write_block_scales write_centres write_shared_centre
     non_finite_kinds restore_outliers store_low_planes
 """
 # For about 3.5 bits a symbol.

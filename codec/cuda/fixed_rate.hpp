@@ -14,6 +14,7 @@ template <DType type>
 struct ShortFloats {
   using Value = Bits<type>;
   using Row = FloatRow<type>;
+  static constexpr DType watched_type = type;
 
   static LIBCOMET_DEVICE void encode(const Strip& strip, Values<Value>& values) {
     const Word width = strip.arguments.spec.width;
@@ -162,6 +163,7 @@ template <class Coder>
 LIBCOMET_DEVICE void encode_strips(const FixedRateArguments& arguments) {
   using T = typename Coder::Value;
   auto& values = shared_memory<Values<T>>();
+  glimpse_if_watched<Coder>(arguments);
   const Tile tile = tile_of(arguments);
   values.load_from(static_cast<const T*>(arguments.values) + block_index() * tile_size, tile.count);
   barrier();

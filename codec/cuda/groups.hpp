@@ -2,12 +2,14 @@
 //
 // A warp takes the cheapest of three paths that serves all its groups. The ordinary path and the one for
 // outliers work on two 16-bit values at a time. The last follows format/groups.hpp value by value, and is for
-// non-finite or very large values, for signs that must be kept, and for encoding 16 bits.
+// non-finite or very large values, for signs that must be kept, and for encoding 16 bits. The ordinary
+// path leaves it to the others to report a value that is larger than expected.
 #pragma once
 
 #include <cstdint>
 
 #include "codec/cuda/extents.hpp"
+#include "codec/cuda/watch.hpp"
 
 namespace comet::cuda {
 
@@ -19,6 +21,7 @@ template <DType type>
 class Groups {
  public:
   using Value = Bits<type>;
+  static constexpr DType watched_type = type;
 
   static LIBCOMET_DEVICE void encode(const Strip& strip, Values<Value>& values) {
     const GroupCoder& coder = strip.arguments.coder;
@@ -29,11 +32,12 @@ class Groups {
     const bool odd =
         !(own.high < coder.huge) | format::may_need_escape(coder, extents.group, extents.others_peak);
     const bool unusual = format::splits_at_zero(coder, own.low) | (coder.step == 1);
+    const bool unexpected = format::peak_of(own) > strip.arguments.watch.largest_expected;
     Pairs symbols;
-    if (ballot(odd | unusual) == 0) {
+    if (ballot(odd | unusual | unexpected) == 0) {
       symbols = encode_ordinary(strip, row, extents.block);
     } else if (ballot(unusual | !(own.high < format::infinity) | (own.low < format::lowest_low)) == 0) {
-      symbols = encode_with_outliers(strip, row, extents, odd);
+      symbols = encode_with_outliers(strip, row, own, extents, odd);
     } else {
       symbols = encode_any(strip, Row::read(values), own, extents, odd);
     }
@@ -121,7 +125,8 @@ class Groups {
   }
 
   static LIBCOMET_DEVICE Pairs encode_with_outliers(const Strip& strip, const SourceRow<type>& row,
-                                                    const Extents& extents, bool odd) {
+                                                    const Extent& own, const Extents& extents, bool odd) {
+    report_largest<type>(strip.arguments.watch, format::peak_of(own));
     const float outlier = format::outlier_of(extents.group);
     const Extent rest = gather_group(survey_without(row, outlier), extents.block.has_zero);
     const GroupHeader header = choose_header(strip.arguments.coder, extents.block, odd, outlier, rest);
@@ -131,6 +136,7 @@ class Groups {
   static LIBCOMET_DEVICE Pairs encode_any(const Strip& strip, const Row& row, const Extent& own,
                                           const Extents& extents, bool odd) {
     const GroupCoder& coder = strip.arguments.coder;
+    report_largest<type>(strip.arguments.watch, format::peak_of(own));
     const bool finite = !any_among<4>(!(own.high < format::infinity && own.low > -format::infinity));
     const float outlier = finite ? format::outlier_of(extents.group) : format::infinity;
     const Extent rest = gather_group(survey_finite_without(row, outlier), own.has_zero);

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <span>
 
 #include "codec/format/groups.hpp"
@@ -82,6 +83,20 @@ struct Scratch {
   [[nodiscard]] constexpr std::uint32_t data() const { return counters + 2 * tiles; }
 };
 
+/// What the lossy encoders leave of a tensor's `Magnitudes`, as floats in pinned memory. These count words.
+struct Findings {
+  static constexpr std::uint32_t glimpse = 0;  ///< `typical` and `offset`, in one store.
+  static constexpr std::uint32_t largest = 2;
+  static constexpr std::uint32_t words = 4;
+};
+
+/// By default, nothing is written.
+struct WatchArguments {
+  std::uint32_t* findings = nullptr;
+  /// Only `bounded` writes `Findings::largest`, and only a value above this.
+  float largest_expected = std::numeric_limits<float>::infinity();
+};
+
 /// `comet_encode_*`, with a block for each tile of one segment. The channels' bounds are in device memory.
 struct EncodeArguments {
   Spec spec;
@@ -91,6 +106,7 @@ struct EncodeArguments {
   std::uint32_t capacity;  ///< Words of tiles that scratch holds. Those that do not fit are still counted.
   std::uint32_t* scratch;
   std::uint32_t* total;  ///< Receives the words that all tiles take.
+  WatchArguments watch;
 };
 
 /// `comet_compact`, with a warp for each tile. It writes the segment that the host's `encode` would.
@@ -122,6 +138,7 @@ struct FixedRateArguments {
   std::uint32_t strip_words;
   std::uint32_t* stored;
   std::uint32_t* damaged;  ///< Set to 1 for a max-pool index that has no code, or a code that has no index.
+  WatchArguments watch;
 };
 
 /// `comet_measure`, with a warp for each slice of each channel.

@@ -6,6 +6,7 @@
 #include "codec/cuda/patches.hpp"
 #include "codec/cuda/positions.hpp"
 #include "codec/cuda/survey.hpp"
+#include "codec/cuda/watch.hpp"
 #include "codec/cuda/write_symbols.hpp"
 #include "codec/format/fixed_width.hpp"
 #include "codec/format/pointwise.hpp"
@@ -55,6 +56,7 @@ class Quantiser {
     const TileSurvey found = survey<Pace::unrolled>(block_, values_, precision().huge,
                                                     [](Word, Bits<type> bits) { return widen<type>(bits); });
     if (spec_.encoding != Encoding::bounded) return quantise_auto(found);
+    if (thread_index() == 0) report_largest<type>(*tile_.watch, found.largest);
     packing_ = format::rice_packing(found.has_zero);
     const format::Dithered coder{precision(), format::choose_mapping(spec_, found), spec_.keep_positive,
                                  found.has_zero ? 1U : 0U};

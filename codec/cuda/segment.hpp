@@ -31,7 +31,9 @@ LIBCOMET_DEVICE void encode_tile(const EncodeArguments& arguments) {
     Block::Memory block;
   };
   auto& memory = shared_memory<Memory>();
-  const Tile tile = tile_of(arguments);
+  glimpse_if_watched<Coder>(arguments);
+  Tile tile = tile_of(arguments);
+  tile.watch = &arguments.watch;
   Block block(memory.block);
   Out out(memory.out);
   memory.values.load_from(static_cast<const T*>(arguments.values) + block_index() * tile_size, tile.count);

@@ -51,6 +51,7 @@ struct Mask {
 template <DType type>
 struct Lossy {
   using Value = Bits<type>;
+  static constexpr DType watched_type = type;
   static constexpr bool is_mask = false, has_symbols = true;
 
   static LIBCOMET_DEVICE bool write(const Tile& tile, Block& block, Values<Value>& values, CodedWriter& out) {

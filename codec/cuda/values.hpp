@@ -13,6 +13,7 @@ struct Tile {
   const Spec& spec;
   std::uint64_t first;
   Word count;
+  const WatchArguments* watch = nullptr;  ///< Set for the entropy format's encoders.
 
   /// The places in this thread's row that are not padding.
   [[nodiscard]] LIBCOMET_DEVICE Word valid() const { return low_bits(in_row(count)); }

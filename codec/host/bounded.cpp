@@ -35,6 +35,7 @@ bool DitheredQuantiser::plan(const float* values) {
   // A tile that keeps its signs is never centred.
   const Survey survey = tile_.kernels.survey(
       values, plan_.coder.precision.huge, plan_.coder.keep_positive ? nullptr : &block_sums, tile_.fetch(0));
+  tile_.note_largest(survey.largest);
   plan_.upcoming = tile_.fetch(1);
   plan_.coder.mapping = format::choose_mapping(tile_.spec, survey);
   plan_.coder.zeros = survey.has_zero ? 1 : 0;
@@ -150,6 +151,7 @@ void DitheredQuantiser::dequantise(const Symbols& symbols, float* values) const 
 bool LorenzoQuantiser::plan(const float* values) {
   const Survey survey =
       tile_.kernels.survey(values, format::precision_of(tile_.spec.type).huge, nullptr, tile_.fetch(0));
+  tile_.note_largest(survey.largest);
   grid_ = format::tile_grid(tile_.spec, survey, tile_.count);
   has_zero_ = survey.has_zero;
   return format::in_range(survey, tile_.count, grid_.limit);

@@ -33,7 +33,8 @@ class TileCoder {
         strip_bytes_(fixed_rate_size(spec, strip_size)),
         strip_{spec.type, spec.width, make_group_coder(spec), format::mix64(spec.seed), 0} {}
 
-  void encode(std::uint64_t first, std::span<const std::byte> values, std::byte* out) {
+  void encode(std::uint64_t first, std::span<const std::byte> values, std::byte* out,
+              float* largest = nullptr) {
     const Tile tile = tile_of(first, values);
     TileBytes buffer;
     const std::byte* whole = padded(tile, values.data(), buffer);
@@ -43,6 +44,10 @@ class TileCoder {
       strip_.first_row = static_cast<std::uint32_t>((first + start) / row_size);
       encode_strip(whole + start * tile.value_size(), out);
     }
+    if (largest == nullptr || spec_.encoding != Encoding::bounded) return;
+    Floats floats;
+    *largest =
+        std::max(*largest, kernels_.largest({as_floats(tile, whole, floats), tile.count}, strip_.coder.huge));
   }
 
   bool decode(std::uint64_t first, const std::byte* in, std::span<std::byte> values) {
@@ -204,10 +209,10 @@ std::size_t fixed_rate_size(const Spec& spec, std::size_t count) {
 }
 
 std::size_t encode_fixed_rate(const Spec& spec, std::uint64_t first, std::span<const std::byte> values,
-                              std::byte* out, Backend backend) {
+                              std::byte* out, Backend backend, float* largest) {
   TileCoder coder(spec, backend);
   for_each_tile(spec.type, values, [&](std::size_t start, std::span<const std::byte> tile) {
-    coder.encode(first + start, tile, out + fixed_rate_size(spec, start));
+    coder.encode(first + start, tile, out + fixed_rate_size(spec, start), largest);
   });
   return fixed_rate_size(spec, values.size() / size_of(spec.type));
 }

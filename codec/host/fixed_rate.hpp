@@ -17,7 +17,7 @@ format::GroupCoder make_group_coder(const Spec& spec);
 std::size_t fixed_rate_size(const Spec& spec, std::size_t count);
 
 std::size_t encode_fixed_rate(const Spec& spec, std::uint64_t first, std::span<const std::byte> values,
-                              std::byte* out, Backend backend);
+                              std::byte* out, Backend backend, float* largest);
 [[nodiscard]] bool decode_fixed_rate(const Spec& spec, std::uint64_t first, std::span<const std::byte> stored,
                                      std::span<std::byte> values, Backend backend);
 void perturb_fixed_rate(const Spec& spec, std::uint64_t first, std::span<const std::byte> in, std::byte* out,

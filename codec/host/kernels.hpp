@@ -12,6 +12,7 @@
 #include "codec/format/block_scales.hpp"
 #include "codec/format/bounded.hpp"
 #include "codec/format/fixed_width.hpp"
+#include "codec/format/glimpse.hpp"
 #include "codec/format/pointwise.hpp"
 #include "codec/format/selection.hpp"
 #include "codec/format/sums.hpp"
@@ -151,6 +152,8 @@ struct Kernels {
   bool (*quantise)(const DitheredTile& tile, const float* values, Symbols& symbols);
   void (*dequantise)(const DitheredTile& tile, const Symbols& symbols, float* values);
   Statistics (*measure)(const float* values, std::size_t count);
+  /// Of a tensor with so many whole rows.
+  format::GlimpseSums (*glimpse)(DType type, const void* values, std::uint32_t rows);
   /// A quick check, which a backend may lack. It vouches only for finite values strictly inside their
   /// allowances.
   Deviation (*deviation)(const float* original, const float* decoded, const Floats& allowances,

@@ -219,6 +219,38 @@ inline float largest(std::span<const float> values, float huge) {
   return format::from_bits(bits);
 }
 
+template <DType type, class Bits>
+LIBCOMET_INLINE format::GlimpseSums glimpse_as(const Bits* values, std::uint32_t rows) {
+  // Integers in the floats' order, and back again. Unlike floats, they may be compared in any sequence.
+  const auto ordered = [](std::uint32_t bits) { return bits ^ format::spread_sign(bits) >> 1; };
+  const float huge = format::precision_of(type).huge;
+  const std::uint32_t count = format::glimpsed_rows(rows);
+  format::GlimpseSums sums;
+  for (std::uint32_t index = 0; index < count; ++index) {
+    const Bits* row = values + std::size_t{format::glimpsed_row(index, rows / count)} * row_size;
+    std::int32_t low = INT32_MAX;
+    std::int32_t high = INT32_MIN;
+    for (std::size_t i = 0; i < row_size; ++i) {
+      const std::uint32_t bits = format::to_bits(format::widen(type, row[i]));
+      const std::uint32_t kept =
+          bits & format::spread_sign((bits & ~format::sign_bit) - format::to_bits(huge));
+      low = format::lesser(low, static_cast<std::int32_t>(ordered(kept)));
+      high = format::greater(high, static_cast<std::int32_t>(ordered(kept)));
+    }
+    sums.add_row(format::from_bits(ordered(static_cast<std::uint32_t>(low))),
+                 format::from_bits(ordered(static_cast<std::uint32_t>(high))));
+  }
+  return sums;
+}
+
+inline format::GlimpseSums glimpse(DType type, const void* values, std::uint32_t rows) {
+  if (type == DType::float32)
+    return glimpse_as<DType::float32>(static_cast<const std::uint32_t*>(values), rows);
+  const auto* halves = static_cast<const std::uint16_t*>(values);
+  return type == DType::bfloat16 ? glimpse_as<DType::bfloat16>(halves, rows)
+                                 : glimpse_as<DType::float16>(halves, rows);
+}
+
 inline void quantise_auto(const format::AutoQuant& tile_coder, const Floats& maxima, const Floats& bounds,
                           const float* values, Symbols& __restrict symbols) {
   const format::AutoQuant coder = tile_coder;
@@ -284,6 +316,7 @@ inline void set_loops(Kernels& kernels) {
   kernels.quantise_pointwise = quantise_pointwise;
   kernels.dequantise_pointwise = dequantise_pointwise;
   kernels.largest = largest;
+  kernels.glimpse = glimpse;
   kernels.quantise_auto = quantise_auto;
   kernels.dequantise_auto = dequantise_auto;
   kernels.quantise_narrow = quantise_narrow;

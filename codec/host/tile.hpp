@@ -16,6 +16,11 @@ struct Tile {
   std::uint32_t count;
   /// A whole tile of the tensor that is needed soon; null if there is none.
   const std::byte* upcoming = nullptr;
+  float* largest = nullptr;  ///< As `comet::encode` takes it.
+
+  void note_largest(float found) const {
+    if (largest != nullptr) *largest = format::greater(*largest, found);
+  }
 
   [[nodiscard]] std::size_t value_size() const { return size_of(spec.type); }
 

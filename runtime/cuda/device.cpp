@@ -53,7 +53,10 @@ Context& CudaDevice::context_for(const Buffer& buffer) {
 }
 
 StoreResult CudaDevice::store(const Spec& spec, const Buffer& source, const StoreOptions& options) {
-  return begin_store(context_for(source), spec, source, options, options_.segment_values);
+  Context& context = context_for(source);
+  const WatchArguments watch =
+      options.watch ? watches_.arguments_for(context, *options.watch) : WatchArguments{};
+  return begin_store(context, spec, source, options, watch, options_.segment_values);
 }
 
 std::size_t CudaDevice::estimate(const Spec& spec, const Buffer& source) {

@@ -9,6 +9,7 @@
 
 #include "runtime/cuda/context.hpp"
 #include "runtime/cuda/mailbox.hpp"
+#include "runtime/cuda/watches.hpp"
 #include "runtime/device.hpp"
 
 namespace comet::cuda {
@@ -41,6 +42,7 @@ class CudaDevice final : public Device {
   Statistics measure(DType type, const Buffer& values) override;
   std::vector<Statistics> measure_channels(DType type, const Buffer& values, std::size_t channels,
                                            std::uint64_t inner) override;
+  std::optional<Magnitudes> take_magnitudes(std::uint32_t place) override { return watches_.take(place); }
   Later<Statistics> measure_later(DType type, const Buffer& values, std::size_t channels,
                                   std::uint64_t inner) override;
   Later<float> copy_later(const Buffer& floats) override;
@@ -54,6 +56,7 @@ class CudaDevice final : public Device {
   Options options_;
   std::unique_ptr<Context> context_;
   Mailbox mailbox_;
+  Watches watches_;
   std::set<void*> accepted_streams_;
   bool tested_ = false, given_up_ = false;
 };

@@ -11,7 +11,7 @@ namespace {
 constexpr std::size_t stored_alignment = 16;
 
 void launch(const Queue& queue, const Kernels::FixedRate& kernels, const Spec& spec, const Segment& segment,
-            const std::byte* stored) {
+            const std::byte* stored, const WatchArguments& watch = {}) {
   require(segment_fault(spec, segment.first, segment.values));
   if (spec.width == 0) require("a fixed-rate spec has a width");
   if (address_of(stored) % stored_alignment != 0) require("stored bytes on a GPU are aligned to 16");
@@ -28,13 +28,15 @@ void launch(const Queue& queue, const Kernels::FixedRate& kernels, const Spec& s
                                   .count = count,
                                   .strip_words = format::strip_words(spec.encoding, spec.width),
                                   .stored = pointer_to<std::uint32_t>(address_of(stored)),
-                                  .damaged = queue.context().damage_flag()});
+                                  .damaged = queue.context().damage_flag(),
+                                  .watch = watch});
 }
 
 }  // namespace
 
-void encode_fixed_rate(const Queue& queue, const Spec& spec, const Segment& source, std::byte* stored) {
-  launch(queue, queue.context().kernels().encode_fixed_rate, spec, source, stored);
+void encode_fixed_rate(const Queue& queue, const Spec& spec, const Segment& source, std::byte* stored,
+                       const WatchArguments& watch) {
+  launch(queue, queue.context().kernels().encode_fixed_rate, spec, source, stored, watch);
 }
 
 void decode_fixed_rate(const Queue& queue, const Spec& spec, const std::byte* stored, const Segment& target) {

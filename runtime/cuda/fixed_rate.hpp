@@ -11,7 +11,8 @@ namespace comet::cuda {
 // std::invalid_argument for a call that makes no sense. An index that the format cannot hold, or a code that
 // no encoder writes, shows later in `Context::found_damage`.
 
-void encode_fixed_rate(const Queue& queue, const Spec& spec, const Segment& source, std::byte* stored);
+void encode_fixed_rate(const Queue& queue, const Spec& spec, const Segment& source, std::byte* stored,
+                       const WatchArguments& watch = {});
 void decode_fixed_rate(const Queue& queue, const Spec& spec, const std::byte* stored, const Segment& target);
 
 }  // namespace comet::cuda

@@ -48,7 +48,8 @@ std::vector<Segment> segments_of(DType type, const Buffer& buffer, std::size_t v
   return segments;
 }
 
-Encoder::Encoder(const Queue& queue, const DeviceSpec& spec, const Segment& segment, std::size_t room)
+Encoder::Encoder(const Queue& queue, const DeviceSpec& spec, const Segment& segment, std::size_t room,
+                 const WatchArguments& watch)
     : context_(queue.context()), done_(std::make_shared<Event>(context_)), words_(unwritten) {
   const std::uint32_t count = count_of(*spec, segment);
   layout_ = {tiles_in(count)};
@@ -59,7 +60,7 @@ Encoder::Encoder(const Queue& queue, const DeviceSpec& spec, const Segment& segm
   queue.clear({scratch, Scratch::counters});
   queue.launch(context_.kernels().encode[coder_of(*spec)], layout_.tiles,
                EncodeArguments{*spec, segment.first, segment.values.data(), count, capacity_, scratch,
-                               done_->signal()->on_device});
+                               done_->signal()->on_device, watch});
   done_->record(queue);
 }
 

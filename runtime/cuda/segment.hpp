@@ -38,7 +38,8 @@ std::vector<Segment> segments_of(DType type, const Buffer& buffer, std::size_t v
 class Encoder {
  public:
   /// Queues the work, with `room` bytes of scratch for the tiles.
-  Encoder(const Queue& queue, const DeviceSpec& spec, const Segment& segment, std::size_t room);
+  Encoder(const Queue& queue, const DeviceSpec& spec, const Segment& segment, std::size_t room,
+          const WatchArguments& watch = {});
 
   /// Once it has passed, `size` returns at once.
   [[nodiscard]] const std::shared_ptr<Event>& done() const { return done_; }

@@ -107,7 +107,7 @@ std::optional<double> verify(const Queue& queue, const Spec& spec, const CudaSto
 class Storing final : public Pending {
  public:
   Storing(const Queue& queue, const Spec& spec, const Buffer& source, const StoreOptions& options,
-          std::size_t segment_values)
+          const WatchArguments& watch, std::size_t segment_values)
       : context_(queue.context()),
         host_spec_(spec),
         spec_(queue, spec),
@@ -118,7 +118,7 @@ class Storing final : public Pending {
     const double share = scratch_share(source, options);
     for (const Segment& segment : segments_) {
       const auto room = static_cast<std::size_t>(share * static_cast<double>(segment.values.size()));
-      encoders_.push_back(std::make_unique<Encoder>(queue, spec_, segment, room));
+      encoders_.push_back(std::make_unique<Encoder>(queue, spec_, segment, room, watch));
       last_done_ = encoders_.back()->done();
     }
   }
@@ -182,7 +182,8 @@ class Storing final : public Pending {
 };
 
 StoreResult store_at_fixed_rate(const Queue& queue, const Spec& spec, const Buffer& source,
-                                const StoreOptions& options, std::size_t segment_values) {
+                                const StoreOptions& options, const WatchArguments& watch,
+                                std::size_t segment_values) {
   auto stored =
       std::make_unique<CudaStored>(queue.context(), DeviceSpec(queue, spec), source, segment_values);
   const std::vector<std::size_t> sizes = fixed_rate_sizes(spec, source, segment_values);
@@ -191,7 +192,7 @@ StoreResult store_at_fixed_rate(const Queue& queue, const Spec& spec, const Buff
   if (footprint > options.limit) return {};
   const std::vector<Segment> segments = segments_of(spec.type, source, segment_values);
   for (std::size_t index = 0; index < segments.size(); ++index) {
-    encode_fixed_rate(queue, spec, segments[index], stored->append(queue, sizes.at(index)));
+    encode_fixed_rate(queue, spec, segments[index], stored->append(queue, sizes.at(index)), watch);
   }
   const auto largest_error = verify(queue, spec, *stored, segments, options);
   return {std::move(stored), largest_error};
@@ -200,10 +201,10 @@ StoreResult store_at_fixed_rate(const Queue& queue, const Spec& spec, const Buff
 }  // namespace
 
 StoreResult begin_store(Context& context, const Spec& spec, const Buffer& source, const StoreOptions& options,
-                        std::size_t segment_values) {
+                        const WatchArguments& watch, std::size_t segment_values) {
   const Queue queue(context, source.stream);
-  if (spec.width != 0) return store_at_fixed_rate(queue, spec, source, options, segment_values);
-  return {.pending = std::make_unique<Storing>(queue, spec, source, options, segment_values)};
+  if (spec.width != 0) return store_at_fixed_rate(queue, spec, source, options, watch, segment_values);
+  return {.pending = std::make_unique<Storing>(queue, spec, source, options, watch, segment_values)};
 }
 
 }  // namespace comet::cuda

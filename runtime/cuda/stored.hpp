@@ -14,6 +14,6 @@ namespace comet::cuda {
 ///
 /// The context and the spec's channel bounds must outlive the result.
 StoreResult begin_store(Context& context, const Spec& spec, const Buffer& source, const StoreOptions& options,
-                        std::size_t segment_values);
+                        const WatchArguments& watch, std::size_t segment_values);
 
 }  // namespace comet::cuda

@@ -94,10 +94,21 @@ PlaceId CallSites::place_of(const Core::Locked& core, const CallSite& site, Call
 
 void CallSites::label(Handle handle, CallSite& site, CallSite::Field& field, Reader reader) {
   const Core::Locked core(core_);
+  for (const PlaceId place : core.policy().take_departed()) departed_.insert(place);
   if (!core.runtime().has_reader(handle)) return;
   reader.place = place_of(core, site, field, reader.role);
   if (reader.place == nowhere) reader.role = Role::opaque;
   core.runtime().label(handle, reader);
+}
+
+void CallSites::check_departed_again() {
+  if (departed_.empty()) return;
+  for (CallSite& site : sites_) {
+    for (CallSite::Field& field : site.fields) {
+      for (const auto& [role, place] : field.places) field.has_been_checked &= !departed_.contains(place);
+    }
+  }
+  departed_.clear();
 }
 
 void CallSites::await_region(NodeNumber checkpoint, CallSite& site) {

@@ -74,6 +74,10 @@ class CallSites {
   /// Gives `reader` its place, and labels the saved tensor with it, unless that has been freed.
   void label(Handle handle, CallSite& site, CallSite::Field& field, Reader reader);
 
+  /// Has the next tensor of each place that has left its range checked for hazards, as its first one was.
+  /// Not while a node is being labelled.
+  void check_departed_again();
+
   /// A reentrant checkpoint shows its region only in backward, which may run on another thread.
   void await_region(NodeNumber checkpoint, CallSite& site);
   std::set<CallSite*> take_awaiting(NodeNumber checkpoint);
@@ -95,6 +99,7 @@ class CallSites {
   std::deque<Model> models_;
   std::map<std::uint64_t, std::vector<ModelId>> by_structure_;
   std::map<NodeNumber, std::set<CallSite*>> awaiting_;
+  std::set<PlaceId> departed_;
   std::size_t place_count_ = 0;
 };
 

@@ -134,6 +134,7 @@ bool StepGraph::may_have_unseen_hazard(NodeNumber number, NodeNumber newest) con
 }
 
 void StepGraph::settle(std::optional<NodeNumber> newest) {
+  sites_.check_departed_again();
   for (const NodeNumber number : new_hazards_) heed(endangered_by(graph_, number));
   new_hazards_.clear();
   std::erase_if(held_back_, [&](const HeldBack& held) {

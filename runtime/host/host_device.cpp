@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <stdexcept>
 #include <vector>
@@ -71,6 +72,34 @@ class HostStored final : public Stored {
   std::size_t block_bytes_ = 0;
 };
 
+/// Encodes a tensor's segments, on any threads, and gathers its magnitudes if they are asked for.
+class WatchingEncoder {
+ public:
+  WatchingEncoder(const Spec& spec, const StoreOptions& options) : spec_(spec), watches_(options.watch) {}
+
+  std::size_t operator()(std::uint64_t first, std::span<const std::byte> values, std::span<std::byte> out) {
+    float found = 0;
+    const std::size_t size = encode(spec_, first, values, out, Backend::simd, watches_ ? &found : nullptr);
+    float known = largest_.load(std::memory_order_relaxed);
+    while (found > known && !largest_.compare_exchange_weak(known, found, std::memory_order_relaxed)) {
+    }
+    return size;
+  }
+
+  /// Once every segment is encoded.
+  [[nodiscard]] std::optional<Magnitudes> magnitudes(const Buffer& source) const {
+    if (!watches_) return std::nullopt;
+    Magnitudes found = glimpse(spec_.type, source.bytes());
+    found.largest = largest_;
+    return found;
+  }
+
+ private:
+  const Spec& spec_;
+  bool watches_;
+  std::atomic<float> largest_ = 0;
+};
+
 bool compares(const StoreOptions& options) { return options.verify || options.measure_error; }
 
 Deviation decode_and_compare(const Spec& spec, std::uint64_t first, std::span<const std::byte> stored,
@@ -103,6 +132,7 @@ StoreResult HostDevice::store(const Spec& spec, const Buffer& source, const Stor
   const auto room = scratch(stride * std::min(pieces.count(), wave_segments));
   auto stored = std::make_unique<HostStored>(spec, workers_);
   std::optional<double> largest_error;
+  WatchingEncoder encoder(spec, options);
   for (std::size_t start = 0; start < pieces.count(); start += wave_segments) {
     const std::size_t count = std::min(wave_segments, pieces.count() - start);
     std::array<std::size_t, wave_segments> sizes{};
@@ -110,7 +140,7 @@ StoreResult HostDevice::store(const Spec& spec, const Buffer& source, const Stor
     workers_.for_each(count, [&](std::size_t slot) {
       const std::size_t index = start + slot;
       const auto out = room.subspan(slot * stride, stride);
-      sizes[slot] = encode(spec, pieces.first(index), pieces[index], out);
+      sizes[slot] = encoder(pieces.first(index), pieces[index], out);
       if (compares(options)) {
         deviations[slot] = decode_and_compare(spec, pieces.first(index), out.first(sizes[slot]),
                                               pieces[index], options.verify);
@@ -123,7 +153,8 @@ StoreResult HostDevice::store(const Spec& spec, const Buffer& source, const Stor
       std::memcpy(segments[slot].data(), &room[slot * stride], sizes[slot]);
     });
   }
-  return {std::move(stored), largest_error};
+  return {
+      .stored = std::move(stored), .largest_error = largest_error, .magnitudes = encoder.magnitudes(source)};
 }
 
 StoreResult HostDevice::store_in_place(const Spec& spec, const Buffer& source, const StoreOptions& options) {
@@ -134,13 +165,14 @@ StoreResult HostDevice::store_in_place(const Spec& spec, const Buffer& source, c
   const auto segments = stored->append(pool_, sizes);
   if (stored->footprint() > options.limit) return {};
   std::vector<Deviation> deviations(compares(options) ? sizes.size() : 0);
+  WatchingEncoder encoder(spec, options);
   workers_.for_each(sizes.size(), [&](std::size_t index) {
-    encode(spec, pieces.first(index), pieces[index], segments[index]);
+    encoder(pieces.first(index), pieces[index], segments[index]);
     if (compares(options))
       deviations[index] =
           decode_and_compare(spec, pieces.first(index), segments[index], pieces[index], options.verify);
   });
-  StoreResult result{std::move(stored)};
+  StoreResult result{.stored = std::move(stored), .magnitudes = encoder.magnitudes(source)};
   judge(deviations, options, result.largest_error);
   return result;
 }

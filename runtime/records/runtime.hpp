@@ -154,6 +154,8 @@ class Runtime {
   Verdict advance(Record& record, const Buffer& buffer, Step step);
   void apply(Record& record, const Buffer& buffer, Outcome outcome);
   Outcome try_store(Record& record, const Buffer& buffer);
+  /// Nothing if the tensor's place turns out to have left its range, so that it needs a stricter encoding.
+  std::optional<Outcome> attempt_store(Record& record, const Buffer& buffer);
   void choose_encoding(Record& record, const Buffer& buffer, const Device* device);
   Outcome encode(const Record& record, const Buffer& buffer, Device& device);
   std::span<const Reader> labels_of(const Record& record);

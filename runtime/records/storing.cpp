@@ -32,6 +32,8 @@ bool is_lossy(const Spec& spec) {
          spec.encoding != Encoding::window_index;
 }
 
+bool is_watched(const Choice& choice) { return choice.probe && is_lossy(choice.spec); }
+
 }  // namespace
 
 /// Takes a store one `step` further. Any failure leaves the original.
@@ -125,7 +127,14 @@ void Runtime::choose_encoding(Record& record, const Buffer& buffer, const Device
       policy_.choose(type, buffer.size / size_of(type), labels_of(record), seed_ + record.id, traits);
 }
 
+/// A departure at least doubles a place's margin, and a wide margin makes it exact. So the attempts end.
 Runtime::Outcome Runtime::try_store(Record& record, const Buffer& buffer) {
+  while (true) {
+    if (std::optional<Outcome> outcome = attempt_store(record, buffer)) return std::move(*outcome);
+  }
+}
+
+std::optional<Runtime::Outcome> Runtime::attempt_store(Record& record, const Buffer& buffer) {
   Device* device = devices_(buffer.device);
   choose_encoding(record, buffer, device);
   Choice& choice = record.choice;
@@ -145,7 +154,17 @@ Runtime::Outcome Runtime::try_store(Record& record, const Buffer& buffer) {
     choice.probe = probe;
     choice.is_provisional = is_provisional;
   }
-  return encode(record, buffer, *device);
+  if (!is_watched(choice)) return encode(record, buffer, *device);
+
+  const auto has_departed = [&](const std::optional<Magnitudes>& tensor) {
+    return tensor && policy_.note_magnitudes(choice, labels_of(record), *tensor);
+  };
+  if (!has_departed(device->take_magnitudes(choice.place))) {
+    Outcome outcome = encode(record, buffer, *device);
+    const auto* result = std::get_if<StoreResult>(&outcome);
+    if (result == nullptr || !has_departed(result->magnitudes)) return outcome;
+  }
+  return std::nullopt;
 }
 
 Runtime::Outcome Runtime::encode(const Record& record, const Buffer& buffer, Device& device) {
@@ -171,6 +190,9 @@ Runtime::Outcome Runtime::encode(const Record& record, const Buffer& buffer, Dev
   StoreOptions options{limit, settings_.verify, is_lossy(spec) && ledger_.detailed()};
   if (const auto last = last_shares_.find(record.choice.place); last != last_shares_.end()) {
     options.expected = static_cast<std::size_t>(last->second * size);
+  }
+  if (const PlaceId place = record.choice.place; is_watched(record.choice)) {
+    options.watch = Watch{place, policy_.drift().largest_expected(place)};
   }
   return device.store(spec, buffer, options);
 }

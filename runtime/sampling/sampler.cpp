@@ -15,7 +15,7 @@ constexpr std::uint64_t consecutive_passes = 4;
 constexpr double values_per_stored_byte = 4;
 // Odd, so that two models which take turns are both watched.
 constexpr std::uint64_t queued_watch_interval = 7;
-// A program that runs forward passes and never a backward one must not pile up glances for ever.
+// A program that runs forward passes and never a backward one must not pile up errands for ever.
 constexpr std::size_t most_open_errands = 1024;
 
 }  // namespace
@@ -83,24 +83,6 @@ void Sampler::read_what_has_arrived() {
   }
 }
 
-bool Sampler::glance(const Record& record, const Buffer& buffer) {
-  const Choice& choice = record.choice;
-  if (buffer.size == 0 || !choice.probe || record.was_restored() || !drift_.is_due(choice.place))
-    return false;
-  try {
-    backlog_.add([this, place = choice.place, sums = measure_later({buffer, choice.probe->type})] {
-      drift_.note(place, sums.values[0]);
-    });
-  } catch (const std::exception& error) {
-    report_.warn("sampling", std::string("a tensor could not be measured: ") + error.what());
-  }
-  if (backlog_.open_errands() >= most_open_errands) {
-    read_what_has_arrived();
-    backlog_.seal();
-  }
-  return true;
-}
-
 Pass Sampler::begin(const std::map<TensorId, Record>& records) {
   notes_ = std::make_shared<PassNotes>();
   notes_->number = ++passes_;
@@ -111,7 +93,16 @@ Pass Sampler::begin(const std::map<TensorId, Record>& records) {
     newest_record_ = id;
   }
   notes_->pass = schedule_.next(present);
-  if (notes_->pass == Pass::plain && drift_.calls_for_sample(present)) schedule_.hasten(present, "drift");
+  const bool has_drifted = policy_.drift().review(present);
+  if (notes_->pass == Pass::plain && has_drifted) schedule_.hasten(present, "drift");
+  return unless_interrupted();
+}
+
+Pass Sampler::unless_interrupted() {
+  notes_->sample.only_tightens = notes_->pass != Pass::sample &&
+                                 policy_.drift().awaits_sample(notes_->present) &&
+                                 schedule_.may_interrupt(passes_);
+  if (notes_->sample.only_tightens) notes_->pass = Pass::sample;
   return notes_->pass;
 }
 
@@ -126,7 +117,7 @@ Pass Sampler::narrow(const std::set<PlaceId>& read) {
   notes_->pass = schedule_.narrow(notes_->present, within);
   notes_->present = std::move(within);
   notes_->reads_all_present = true;
-  return notes_->pass;
+  return unless_interrupted();
 }
 
 void Sampler::begin_nested(const std::map<TensorId, Record>& records) {
@@ -192,6 +183,7 @@ void Sampler::add_probe(const Record& record, const Later<Statistics>& values) {
     const Statistics& sums = values.values[0];
     probed.values +=
         std::min(static_cast<double>(probed.ladder.empty() ? sums.non_zero : sums.count), most_values);
+    probed.largest = std::max(probed.largest, sums.largest_magnitude);
   });
 }
 
@@ -300,9 +292,12 @@ void Sampler::end(bool complete, std::uint64_t step) {
   notes->complete = complete;
   notes->step = step;
   if (notes->pass == Pass::sample) {
-    notes->cause = schedule_.cause();
+    notes->cause = notes->sample.only_tightens ? "out_of_range" : schedule_.cause();
+    if (notes->sample.only_tightens) schedule_.interrupted(notes->number);
+    policy_.drift().note_sample(notes->present, notes->number);
     // The methods that sample layers alter the step before a sample, so their schedule cannot run ahead.
-    notes->is_urgent = !queued_ || needs_.layers || schedule_.has_unsampled(notes->present);
+    notes->is_urgent = !queued_ || needs_.layers ||
+                       (!notes->sample.only_tightens && schedule_.has_unsampled(notes->present));
     if (!notes->is_urgent) count_sample(*notes);
   }
   is_behind_ = notes->is_urgent;
@@ -320,8 +315,7 @@ std::shared_ptr<Fence> Sampler::catch_up() {
 }
 
 void Sampler::count_sample(const PassNotes& notes) {
-  schedule_.sampled(notes.present, notes.reached());
-  for (const auto& [place, bytes] : notes.present) drift_.sampled(place);
+  if (!notes.sample.only_tightens) schedule_.sampled(notes.present, notes.reached());
 }
 
 void Sampler::note_coverage(const PassNotes& notes, const Finding& finding) {
@@ -345,6 +339,9 @@ void Sampler::learn(PassNotes& notes) {
     note_coverage(notes, finding);
     tightened_ = false;
   }
+  const bool has_set_bounds = needs_.noise ? finding.measured_noise.has_value() : notes.teaches();
+  policy_.drift().end_sample(notes.present, notes.number, has_set_bounds ? &notes.sample : nullptr,
+                             finding.is_provisional);
   if (notes.is_urgent) count_sample(notes);
   if (!notes.is_urgent && notes.non_finite) schedule_.hasten(notes.present, "non_finite");
   SampleEvent event{.step = notes.step, .cause = notes.cause};
@@ -385,7 +382,7 @@ void Sampler::prepare(const Presence& present) {
 void Sampler::forget(PlaceId place) {
   schedule_.forget(place);
   const auto unlearn = [this, place] {
-    drift_.forget(place);
+    policy_.drift().forget(place);
     caution_.forget(place);
     policy_.strategy().forget(place);
   };

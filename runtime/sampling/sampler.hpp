@@ -9,7 +9,6 @@
 #include <set>
 #include <vector>
 
-#include "policy/drift.hpp"
 #include "policy/noise_flow.hpp"
 #include "policy/policy.hpp"
 #include "policy/schedule.hpp"
@@ -71,8 +70,6 @@ class Sampler {
   /// Whether this pass is to be checked for gradients that are not finite.
   [[nodiscard]] bool wants_watch() const;
   void forget(PlaceId place);
-  /// `record` has just been stored, and `buffer` still holds its exact values. Returns whether it read them.
-  bool glance(const Record& record, const Buffer& buffer);
 
   /// Writes the record's `values`, or else its stored copy, with as much error again as storing it adds.
   /// The record's choice must have a probe.
@@ -114,6 +111,8 @@ class Sampler {
   template <class Errand>
   void note(Errand errand);
   void add_probe(const Record& record, const Later<Statistics>& values);
+  /// Makes this pass a sample out of turn, if a place has left its range. Returns what the pass is.
+  Pass unless_interrupted();
   void read_what_has_arrived();
   void count_sample(const PassNotes& notes);
   void note_coverage(const PassNotes& notes, const Finding& finding);
@@ -128,7 +127,6 @@ class Sampler {
   Schedule schedule_;
   std::uint64_t passes_ = 0;
   PassNotes::Gradients earlier_gradients_;
-  Drift drift_;
   Caution caution_{policy_};
   Presence nested_;  ///< What the passes inside the last one saved. The next is expected to do the same.
   TensorId newest_record_ = 0;  ///< That this pass has counted.

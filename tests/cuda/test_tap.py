@@ -11,6 +11,7 @@ from torch import nn
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "interposer"))
 
+import late_changes
 from harness import BUILD, as_bytes, comet_runtime, relative_error, run
 
 SMALL = {"min_tensor_size": 4096}
@@ -100,6 +101,14 @@ def test_one_change_of_scale_brings_one_sample_forward():
 
     causes = [event["cause"] for event in run(on_cuda, SMALL, script).of("sample")]
     assert causes.count("drift") == 1
+
+
+@pytest.mark.parametrize("format", ["entropy", "fixed_rate"])
+@pytest.mark.parametrize("kind", late_changes.KINDS)
+def test_a_late_change_is_mended_from_the_next_step_on(kind, format):
+    outcome = run(on_cuda, {**late_changes.POLICY, "format": format}, late_changes.errors_of, kind)
+    assert max(outcome.value[late_changes.CHANGE :]) < 0.3
+    assert late_changes.out_of_range_steps(outcome)[0] == late_changes.CHANGE + 1
 
 
 def test_a_probe_gives_a_convolution_no_shape_of_its_own():

@@ -1,5 +1,5 @@
-comet_test(policy_test SOURCES auto_test.cpp formulas_test.cpp layer_noise_test.cpp policy_test.cpp
-                               schedule_test.cpp
+comet_test(policy_test SOURCES auto_test.cpp drift_test.cpp formulas_test.cpp layer_noise_test.cpp
+                               policy_test.cpp schedule_test.cpp
            LIBRARIES comet_policy)
 comet_test(probe_test SOURCES probe_test.cpp LIBRARIES comet_policy)
 comet_test(compiled_test SOURCES compiled_probe_test.cpp compiled_storage_test.cpp tracer.cpp

@@ -140,6 +140,21 @@ TEST(Auto, AtMostDoublesABoundASample) {
   EXPECT_FLOAT_EQ(spec_of(method, Role::attention).bound, 1.0F / 32);
 }
 
+TEST(Auto, ASampleOfUnusualValuesOnlyTightensAndTheNextMayUndoThat) {
+  Auto method(0.02);
+  const auto learn = [&](double noise_at_first_bound, bool only_tightens) {
+    const double bound = spec_of(method).bound;
+    Sample sample = sample_with(noise_at_first_bound * std::pow(bound / 0.2, 2));
+    sample.places[1].bound = bound;
+    sample.only_tightens = only_tightens;
+    method.learn(sample);
+    return spec_of(method).bound;
+  };
+  EXPECT_NEAR(learn(1e-9, true), 0.2, 1e-6);
+  EXPECT_NEAR(learn(0.18, true), 0.2 / 3, 1e-6);
+  EXPECT_NEAR(learn(1e-9, false), 0.2, 1e-6);
+}
+
 TEST(Auto, ASmallGradientIsNotSwamped) {
   Sample sample = sample_with(0);
   sample.parameters.push_back({.size = 4096, .split_variance = 1e-3, .noise = {{1, 0.28e-3}}});

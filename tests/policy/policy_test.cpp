@@ -65,6 +65,23 @@ Choice choice_under(const Settings& settings, Role role, Traits traits, DType ty
   return policy.choose(type, 1000, readers, 1, traits);
 }
 
+TEST(Policy, TokensGetBoundsByBlockAndMapsDoNot) {
+  const auto by_block = [](Role role, const char* op, std::vector<std::int64_t> shape) {
+    Policy policy({.method = Method::automatic});
+    const std::vector<Reader> readers{{policy.add({.op = op, .role = role}), role}};
+    return policy.choose(DType::float32, 1000, readers, 1, {.shape = shape}).spec.bound_kind ==
+           BoundKind::by_block;
+  };
+  EXPECT_TRUE(by_block(Role::linear, "Mm", {512, 768}));
+  EXPECT_TRUE(by_block(Role::product, "Mul", {4, 768, 768}));
+  EXPECT_TRUE(by_block(Role::attention, "FlashAttention", {4, 12, 64, 64}));
+  EXPECT_TRUE(by_block(Role::layer_norm, "NativeLayerNorm", {4, 56, 56, 96}));
+  EXPECT_FALSE(by_block(Role::layer_norm, "NativeGroupNorm", {4, 96, 56, 56}));
+  EXPECT_FALSE(by_block(Role::smooth, "Silu", {4, 96, 48, 64}));
+  EXPECT_FALSE(by_block(Role::batch_norm, "NativeBatchNorm", {512, 768}));
+  EXPECT_FALSE(by_block(Role::product, "Bmm", {48, 128, 256}));
+}
+
 constexpr Traits on_gpu{.is_queued = true};
 
 TEST(Format, AutoMeansFixedRateOnAGpuAlone) {

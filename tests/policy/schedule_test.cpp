@@ -5,8 +5,6 @@
 #include <functional>
 #include <vector>
 
-#include "policy/drift.hpp"
-
 namespace comet {
 namespace {
 
@@ -66,20 +64,15 @@ TEST(Schedule, AGraphThatIsNeverRunIsLookedForEverMoreSeldom) {
   EXPECT_LT(looks, 200);
 }
 
-TEST(Drift, AChangeOfScaleOrSparsityCallsForASampleUntilOneIsTaken) {
-  const Statistics usual{.count = 100, .non_zero = 50, .sum_squares = 100};
-  const Presence present{{1, 10}, {2, 90}};
-  Drift drift;
-  drift.note(1, usual);
-  drift.note(1, {.count = 200, .non_zero = 150, .sum_squares = 600});
-  EXPECT_FALSE(drift.calls_for_sample(present));
-  drift.note(1, {.count = 100, .non_zero = 20, .sum_squares = 100});
-  EXPECT_TRUE(drift.calls_for_sample(present));
-  drift.note(1, {.count = 100, .non_zero = 50, .sum_squares = 500});
-  EXPECT_TRUE(drift.calls_for_sample(present));
-  EXPECT_FALSE(drift.calls_for_sample({{1, 1}, {2, 99}}));
-  drift.sampled(1);
-  EXPECT_FALSE(drift.calls_for_sample(present));
+TEST(Schedule, AFewInterruptsComeAtOnceAndThenOneInAHundredPasses) {
+  Schedule schedule({});
+  std::vector<int> allowed;
+  for (int pass = 1; pass <= 250; ++pass) {
+    if (!schedule.may_interrupt(pass)) continue;
+    schedule.interrupted(pass);
+    allowed.push_back(pass);
+  }
+  EXPECT_THAT(allowed, ElementsAre(1, 2, 3, 4, 101, 201));
 }
 
 }  // namespace

@@ -55,6 +55,28 @@ TEST_F(AnyDevice, LeavesTheSourceAloneAndRestoresMoreThanOnce) {
   }
 }
 
+TEST_F(AnyDevice, TellsOfAWatchedTensorsMagnitudesOnce) {
+  std::vector<float> floats = normal(count, 4, 10);
+  floats[9 * tile_values + 5] = -512;
+  floats[3 * tile_values] = -INFINITY;
+  for (const DType type : float_types) {
+    for (Spec spec : {bounded, fixed_rate}) {
+      spec.type = type;
+      const Tensor source(*rig, pack(type, floats));
+      const auto result = finished(device.store(spec, source.buffer(), {.watch = Watch{5000, 100}}));
+      restored(*result.stored, source.buffer().size);  // Which waits for the device.
+      EXPECT_FALSE(device.take_magnitudes(4999));
+      const Magnitudes found =
+          result.magnitudes.value_or(device.take_magnitudes(5000).value_or(Magnitudes{}));
+      EXPECT_EQ(found.largest, 512);
+      // The greatest of 32 normal values lies 2.07 deviations above their mean.
+      EXPECT_NEAR(found.typical, 12.07, 0.3);
+      EXPECT_NEAR(found.offset, 12.07 / 4.14, 0.2);
+      EXPECT_FALSE(device.take_magnitudes(5000));
+    }
+  }
+}
+
 TEST_F(AnyDevice, StoresOnlyWithinTheLimitWhateverWasExpected) {
   const Bytes values = bytes_of(rectified(count, 2));
   const Tensor source(*rig, values);

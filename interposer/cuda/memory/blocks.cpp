@@ -19,7 +19,6 @@ constexpr std::size_t blocks_at_work = 8;
 Blocks::Blocks(const Core::Locked& core)
     : runtime_(core.runtime()),
       report_(core.report()),
-      sampler_(core.sampler()),
       pages_([this] { return make_room(); }),
       host_allowance_(host_room() / 2) {
   const auto allocator = [this](std::size_t size, int /*device*/, void* /*stream*/) {
@@ -188,8 +187,6 @@ void Blocks::finish_store() {
   {
     const Counted inside(inside_runtime_);
     verdict = runtime_.idle(block->readers.front().tensor, buffer(*block), true);
-    if (verdict == Verdict::release && sampler_.glance(*record_of(*block), buffer(*block)))
-      pages_.note_own_use(block->range);
   }
   // The encoder has ended, so its source need not wait for the compaction.
   block->copy = verdict == Verdict::release ? Copy::stored : Copy::none;

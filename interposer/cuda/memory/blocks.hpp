@@ -117,7 +117,6 @@ class Blocks {
 
   Runtime& runtime_;
   Report& report_;
-  Sampler& sampler_;
   Pages pages_;
   std::uint64_t host_allowance_;
   DeviceLookup devices_;

@@ -197,7 +197,6 @@ Verdict Storage::ask_core(const Object& memory, bool last_call, std::shared_ptr<
     if (streams_.must_stay()) runtime.keep_restored(id_);
     verdict = runtime.offer(id_, buffer, last_call);
     if (verdict == Verdict::blocked) obstacle = runtime.take_obstacle();
-    if (verdict == Verdict::release) core.sampler().glance(runtime.records().at(id_), buffer);
   });
   scope.exit();
   if (releases(verdict)) streams_.note_release(memory);
