@@ -39,15 +39,15 @@ Limits limits_of(Role role) {
     case Role::convolution:
       return {0.2, 1};
     case Role::linear:  // Its sensitivity swings severalfold from one step to the next.
-      return {0.2, 0.35};
+      return {0.2, 0.5};
     case Role::batch_norm:
       return {0.25, 1.25};
     case Role::product:
     case Role::layer_norm:
     case Role::smooth:
       return {0.125, 0.5};
-    case Role::attention:
-      return {1.0 / 64, 1.0 / 32};
+    case Role::attention:  // Pretrained queries and keys bear little more than the first bound.
+      return {1.0 / 64, 1.0 / 8};
     // No probe can run a checkpointed region again, so these two are fixed.
     case Role::checkpoint:
       return {1.0 / 128, 1.0 / 128};

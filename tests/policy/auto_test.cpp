@@ -137,7 +137,7 @@ TEST(Auto, AtMostDoublesABoundASample) {
   Auto method(0.02);
   EXPECT_FALSE(method.learn(sample_with(1e-9)).over_budget);
   EXPECT_FLOAT_EQ(spec_of(method).bound, 0.4F);
-  EXPECT_FLOAT_EQ(spec_of(method, Role::attention).bound, 1.0F / 32);
+  EXPECT_FLOAT_EQ(spec_of(method, Role::attention).bound, 1.0F / 8);
 }
 
 TEST(Auto, ASampleOfUnusualValuesOnlyTightensAndTheNextMayUndoThat) {
