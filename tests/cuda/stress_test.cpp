@@ -132,7 +132,7 @@ class UntestedDevice final : public StoringDevice {
   bool accepts(const Buffer& /*buffer*/) override { return !context_.has_failed(); }
   [[nodiscard]] bool is_queued() const override { return true; }
   StoreResult store(const Spec& spec, const Buffer& source, const StoreOptions& options) override {
-    return cuda::begin_store(context_, spec, source, options, tile_values);
+    return cuda::begin_store(context_, spec, source, options, {}, tile_values);
   }
 
  private:
