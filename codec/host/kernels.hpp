@@ -68,12 +68,16 @@ struct BlockGrids {
   [[nodiscard]] LIBCOMET_INLINE format::Grid at(std::size_t block) const {
     return {steps[block], inverses[block], bounds[block], limits[block]};
   }
-  LIBCOMET_INLINE void set(std::size_t block, const format::Dithered& coder, const format::Grid& grid) {
+  LIBCOMET_INLINE void set(std::size_t block, const format::Grid& grid) {
     steps[block] = grid.step;
     inverses[block] = grid.inverse;
     bounds[block] = grid.bound;
     limits[block] = grid.limit;
-    floors[block] = format::floor_of(coder, grid.step);
+  }
+  /// Once all the steps are set. Within their loop, it would keep that from being vectorised.
+  LIBCOMET_INLINE void set_floors(format::Dithered coder) {
+    for (std::size_t block = 0; block < floors.size(); ++block)
+      floors[block] = format::floor_of(coder, steps[block]);
   }
 };
 

@@ -68,7 +68,8 @@ inline void place_centres(const BlockNumbers& codes, float granule, BlockFloats&
 inline void share_grid(const format::Dithered& tile_coder, const format::Grid& tile_grid, BlockGrids& grids) {
   const format::Dithered coder = tile_coder;
   const format::Grid grid = tile_grid;
-  for (std::size_t block = 0; block < format::tile_blocks; ++block) grids.set(block, coder, grid);
+  for (std::size_t block = 0; block < format::tile_blocks; ++block) grids.set(block, grid);
+  grids.set_floors(coder);
 }
 
 inline void choose_scales(const TileMagnitudes& magnitudes, BlockScales& __restrict scales) {
@@ -89,7 +90,8 @@ inline void make_block_grids(const format::Dithered& tile_coder, float bound, co
   const format::Dithered coder = tile_coder;
   const float typical = scales.typical;
   for (std::size_t block = 0; block < format::tile_blocks; ++block)
-    grids.set(block, coder, format::block_grid(bound, typical, scales.exponents[block], coder.precision));
+    grids.set(block, format::block_grid(bound, typical, scales.exponents[block], coder.precision));
+  grids.set_floors(coder);
 }
 
 inline std::uint32_t share_centre(float bound, const BlockFloats& block_sums, const BlockFloats& inverses) {
