@@ -96,11 +96,14 @@ struct Report::State {
     const std::string rank = process.world_size > 1 ? "rank " + std::to_string(process.rank) + ": " : "";
     std::string text = rank + bytes_summary();
     if (process.rank != 0) return text;  // One line each is enough from the other ranks.
-    const double spent = event.encode_seconds + event.decode_seconds + event.sampling_seconds;
+    const double spent =
+        event.encode_seconds + event.decode_seconds + event.sampling_seconds + event.recompute_seconds;
+    const std::string recomputing =
+        event.recompute_seconds > 0 ? ", recomputing " + format_seconds(event.recompute_seconds) : "";
     text += "\n" + format_count(event.steps, "step") + " in " + format_seconds(progress.seconds) + ", " +
             format_percent(spent, progress.seconds) + " of it here (encode " +
             format_seconds(event.encode_seconds) + ", decode " + format_seconds(event.decode_seconds) +
-            ", sampling " + format_seconds(event.sampling_seconds) + "); peak memory " +
+            ", sampling " + format_seconds(event.sampling_seconds) + recomputing + "); peak memory " +
             format_bytes(progress.peak_bytes);
     if (file) text += "\nfor each layer, and advice: cometctl report " + shell_word(file->path());
     return text;

@@ -145,13 +145,14 @@ Step totals_of(const Json& json) {
   get(json, "encode_seconds", step.encode_seconds);
   get(json, "decode_seconds", step.decode_seconds);
   get(json, "sampling_seconds", step.sampling_seconds);
+  get(json, "recompute_seconds", step.recompute_seconds);
   return step;
 }
 
 void take_totals(const Step& step, Rank& rank) {
   rank.seconds = std::max(rank.seconds, step.seconds);
-  rank.library_seconds =
-      std::max(rank.library_seconds, step.encode_seconds + step.decode_seconds + step.sampling_seconds);
+  rank.library_seconds = std::max(rank.library_seconds, step.encode_seconds + step.decode_seconds +
+                                                            step.sampling_seconds + step.recompute_seconds);
   rank.peak_bytes = std::max(rank.peak_bytes, step.peak_bytes);
 }
 
@@ -162,6 +163,7 @@ void take_step(const Json& json, Rank& rank) {
   convert(json.at("stored_bytes"), step.stored_bytes);
   get(json, "estimated_bytes", step.estimated_bytes);
   get(json, "in_use_bytes", step.in_use_bytes);
+  get(json, "recomputed_bytes", step.recomputed_bytes);
   get(json, "device_peak_bytes", step.device_peak_bytes);
   for (const auto& [name, bytes] : object_at(json, "uncompressed")) {
     if (const auto index = index_of(reason_names, name)) convert(bytes, step.uncompressed.at(*index));

@@ -65,6 +65,10 @@ void print_totals(std::ostream& out, const Rank& rank) {
   if (rank.largest.stored_bytes > last.stored_bytes + last.stored_bytes / 20) {
     table.add({"Largest", sizes(rank.largest) + ", at step " + std::to_string(rank.largest.step)});
   }
+  if (last.recomputed_bytes > 0) {
+    table.add({"Recomputed", format_bytes(last.recomputed_bytes) + " of what is saved, for " +
+                                 format_percent(last.recompute_seconds, last.seconds) + " of the time"});
+  }
   if (last.in_use_bytes > 0) {
     table.add({"In use", format_bytes(last.in_use_bytes) + " more is saved, and held by the program too"});
   }

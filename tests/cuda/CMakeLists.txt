@@ -7,7 +7,7 @@ comet_test(cuda_simulated_test
 target_compile_options(cuda_simulated_test PRIVATE -O0)
 
 if(COMET_CUDA_VERSION)
-  foreach(suite compiled gpu_check machine_code tap waits)
+  foreach(suite compiled gpu_check machine_code recipes_on_device tap waits)
     add_test(NAME cuda_${suite} COMMAND ${PROJECT_SOURCE_DIR}/.venv/bin/python -m pytest -q
                                         ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py)
     set_tests_properties(cuda_${suite} PROPERTIES LABELS python ENVIRONMENT LIBCOMET_BUILD_DIR=${PROJECT_BINARY_DIR})

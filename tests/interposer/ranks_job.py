@@ -32,6 +32,21 @@ def backward(model):
     (model(torch.randn(512, 256)) - 1).square().mean().backward()
 
 
+def gradient_with_each_layer_sharded():
+    """A layer's weights are gone by the time that the next one's backward computes its result again."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(256, 256), nn.LayerNorm(256), nn.Linear(256, 256), nn.Linear(256, 256))
+    model[2].requires_grad_(False)
+    for part in (*model, model):
+        fully_shard(part, mesh=init_device_mesh("cpu", (2,)))
+    for _ in range(3):
+        model.zero_grad()
+        with torch.autocast("cpu"):
+            loss = (model(torch.randn(512, 256)).float() - 1).square().mean()
+        loss.backward()
+    return model[0].bias.grad.full_tensor().tolist()
+
+
 dist.init_process_group("gloo")
 rank, found = dist.get_rank(), {"weights": {}, "collectives": {}, "ratio": {}}
 alone = build()
@@ -56,6 +71,7 @@ for kind, wrap in wrappers.items():
     if "comet_runtime" in sys.modules:
         found["ratio"][kind] = sys.modules["comet_runtime"].stats()["ratio"]
 
+found["each_layer_sharded"] = gradient_with_each_layer_sharded() if fully_shard else []
 Path(f"rank{rank}.json").write_text(json.dumps(found))
 dist.barrier()
 if "comet_runtime" in sys.modules:

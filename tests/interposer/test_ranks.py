@@ -25,6 +25,7 @@ def test_ddp_and_fsdp2_stay_in_step_with_no_added_collective_and_their_own_dithe
         assert ours[0]["weights"][kind] == pytest.approx(plain[0]["weights"][kind], abs=2e-4)
         assert ours[0]["collectives"][kind] == plain[0]["collectives"][kind] > 0
         assert all(rank["ratio"][kind] > 5 for rank in ours)
+    assert ours[0]["each_layer_sharded"] == pytest.approx(plain[0]["each_layer_sharded"], abs=1e-3)
     assert plain[0]["same_batch"] == plain[1]["same_batch"]
     assert ours[0]["same_batch"] != ours[1]["same_batch"]
     assert sorted(event["rank"] for event in read_events("comet-reports") if event["event"] == "start") == [

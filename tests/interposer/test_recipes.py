@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from harness import as_bytes, comet_runtime, relative_error, run
 from models import WIDTH, energy, gradients, noise, rows, token_loss, train, transformer
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 STEPS = 6
 LATE = 4  # A step in which no recipe is proved on its whole tensor, under `auto`.
@@ -275,6 +276,18 @@ def test_retained_graphs_and_second_derivatives_keep_their_bits():
         return loss + energy(torch.autograd.grad(loss, x, create_graph=True)[0])
 
     assert any(recomputed_bytes(assert_as_plain(lambda: steps_of(Sandwich(gated), forward), "lossless")))
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_beside_a_checkpoint_and_on_what_it_returns(reentrant):
+    def forward(model, _):
+        hidden = checkpoint(lambda x: F.gelu(model[0](x)), rows(requires_grad=True), use_reentrant=reentrant)
+        return energy(model[1](hidden))
+
+    def work():
+        return steps_of(nn.Sequential(Sandwich(gated), Sandwich(gated)), forward)
+
+    assert all(recomputed_bytes(assert_as_plain(work, "lossless")))
 
 
 @pytest.mark.parametrize(

@@ -305,15 +305,24 @@ void Storage::recompute() {
   const Stopwatch clock;
   const std::vector<Object> views = hold_views();
   double reading_seconds = 0;
+  std::vector<std::shared_ptr<Storage>> restored;
   Object memory = derivation_->run([&](Saved& source) {
     const Stopwatch reading;
+    if (!source.storage->memory()) restored.push_back(source.storage);
+    source.storage->serves_recipe_ = true;
     Object values = read_as_node(source);
+    source.storage->serves_recipe_ = false;
     reading_seconds += reading.seconds();
     return values;
   });
   Core::Locked(tap().core).runtime().note_recomputed(id_, clock.seconds() - reading_seconds);
   point_views_at(views, memory, {});
   hold(std::move(memory));
+  // The node that needs these comes after two others, whose working set they would add to.
+  if (!serves_recipe_) return;
+  for (const auto& source : restored) {
+    if (!source->derivation_) source->offer(true);
+  }
 }
 
 void Storage::restore() {

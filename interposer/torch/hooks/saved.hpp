@@ -148,6 +148,7 @@ class Storage : public std::enable_shared_from_this<Storage> {
   std::size_t released_size_ = 0;
   std::vector<Saved*> views_;
   std::shared_ptr<Derivation> derivation_;
+  bool serves_recipe_ = false;  ///< Whether it is a recipe that is reading it now.
 };
 
 /// All of an `UntypedStorage`.
