@@ -49,9 +49,11 @@ def test_only_the_first_step_waits_for_a_proof():
     assert max(error for _, error in outcome.value) < 0.15
 
 
-def test_a_recipe_that_turns_wrong_is_dropped_within_two_steps_with_a_warning():
-    outcome = run(train, "auto", lambda step: 1.0 if step < 4 else 3.0, may_warn=True)
-    (warning,) = outcome.warnings
-    assert "no longer computed as it was" in warning
-    assert recomputed_tensors(outcome)[5:] == [1] * (STEPS - 5)
-    assert max(error for _, error in outcome.value[5:]) < 0.15
+def test_a_recipe_that_turns_wrong_is_dropped_with_a_warning_once_the_host_hears_of_it():
+    outcome = run(train, "auto", lambda step: 1.0 if step < 2 else 3.0, may_warn=True)
+    (warning,) = outcome.of("warning")
+    assert "no longer computed as it was" in warning["message"]
+    heard = warning["step"]
+    assert heard < STEPS - 2  # The simulated device runs behind by a random number of steps.
+    assert recomputed_tensors(outcome)[heard:] == [1] * (STEPS - heard)
+    assert max(error for _, error in outcome.value[heard:]) < 0.15

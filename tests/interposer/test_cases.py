@@ -9,7 +9,7 @@ def test_the_result_is_that_of_plain_pytorch(function, raises, stores):
     policies = None, STORE_EVERYTHING, "auto", {"format": "fixed_rate"}
     plain, exact, *lossy = (run(function, policy, may_raise=True, may_warn=not stores) for policy in policies)
     for outcome in (plain, exact, *lossy):
-        assert all("own saved-tensor hooks" in each for each in outcome.warnings)
+        assert all("own saved-tensor hooks" in each for each in outcome.warnings), outcome.warnings
         assert outcome.error == raises, outcome.said
     assert exact.stored > 0 or not stores
     if raises:

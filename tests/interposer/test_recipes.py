@@ -10,6 +10,10 @@ from models import WIDTH, energy, gradients, noise, rows, token_loss, train, tra
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+pytestmark = pytest.mark.skipif(
+    torch.__version__ < "2.10", reason="its nodes show too little for some recipes"
+)
+
 STEPS = 6
 LATE = 4  # A step in which no recipe is proved on its whole tensor, under `auto`.
 

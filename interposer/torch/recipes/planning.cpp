@@ -259,6 +259,7 @@ void plan_for_input(Saved& saved, const Object& tensor, const Input& producer, c
   }
   if (saved.is_result || saved.storage->view_count() > 1) return;
   const Object base = tensor.attr("_base"_name);
+  if (!base.is_none() && !internals().is_plain(base)) return;
   const Object& whole = base.is_none() ? tensor : base;
   const Object node = whole.attr("grad_fn"_name);
   if (!node.is_none()) {
