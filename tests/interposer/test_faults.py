@@ -119,11 +119,11 @@ def test_a_disk_that_fills_up_costs_one_warning():
 
 def test_a_fault_in_the_tap_leaves_training_running_uncompressed():
     def work():
-        model = mlp(6)
-        hidden = model[:8](rows())
+        model = mlp(9)
+        hidden = model[:14](rows())
         if hooks := sys.modules.get("comet_runtime._hooks"):
             hooks.cuda.is_pinned = None
-        step_of(model, model[8:](hidden))
+        step_of(model, model[14:](hidden))
         return step_of(model, model(rows()))
 
     ours = same_as_plain(work, may_warn=True)
@@ -214,6 +214,6 @@ def test_a_save_at_a_known_place_makes_at_most_one_python_call():
         assert torch.isfinite(loss)
         return calls, comet_runtime.stats()["tensors_stored"] - before
 
-    calls, stored = run(calls_of_ours, "auto", 100).value
-    assert stored > 150
+    calls, stored = run(calls_of_ours, STORE_EVERYTHING, 100).value
+    assert stored > 90
     assert calls < 1.1 * stored

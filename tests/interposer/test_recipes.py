@@ -1,4 +1,4 @@
-"""Tensors that are computed again in backward give plain PyTorch's gradient, or its error, whatever the script does."""
+"""Tensors that are computed again give plain PyTorch's gradient, or its error, whatever the script does."""
 
 import copy
 

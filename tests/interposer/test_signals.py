@@ -1,4 +1,4 @@
-"""An exception that a signal's handler raises reaches the script wherever it lands, and switches nothing off."""
+"""An exception from a signal's handler reaches the script wherever it lands, and switches nothing off."""
 
 import ctypes
 import functools

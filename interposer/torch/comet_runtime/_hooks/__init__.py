@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -57,7 +57,7 @@ def _typical(tensor: Tensor) -> Tensor:
 
 def measure(requests: Sequence[tuple[str, Tensor]]) -> list[float]:
     """The figures that policy/graph/value_checks.hpp asks for. It waits for a GPU once."""
-    kinds = {
+    kinds: dict[str, Callable[[Tensor], Tensor]] = {
         "root_mean_square": _root_mean_square,
         "mean": torch.mean,
         "variation": _variation,
