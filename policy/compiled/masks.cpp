@@ -48,7 +48,7 @@ NodeList unread_after(const TracedGraph& backward, const std::vector<MovedMask>&
     }
   }
   NodeSet unread = moved;
-  for (const NodeNumber node : involved | std::views::reverse) {
+  for (const NodeNumber node : NodeList(involved.rbegin(), involved.rend())) {
     // Saved sizes stay: Inductor binds its symbols to them.
     if (!backward[node].tensor && !backward.is_call(node)) continue;
     if (std::ranges::all_of(backward.users_of(node),

@@ -121,7 +121,8 @@ std::vector<ProbeStep> plan_probe(const TracedGraph& backward) {
   const std::vector<Step> steps = divide_into_steps(backward);
   std::vector<ProbeStep> plan;
   NodeSet read_later;
-  for (const Step& step : steps | std::views::reverse) {
+  for (std::size_t index = steps.size(); index-- > 0;) {
+    const Step& step = steps[index];
     plan.push_back(plan_step(backward, step, read_later, indices));
     read_later.insert(step.inputs.begin(), step.inputs.end());
   }

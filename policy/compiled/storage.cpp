@@ -41,7 +41,8 @@ NodeSet activations_of(const TracedGraph& forward, const std::set<std::size_t>& 
 
 NodeSet bases_that_the_script_gets(const GraphPair& graphs) {
   NodeSet bases;
-  for (const Argument& result : graphs.forward.output().arguments | std::views::take(graphs.visible)) {
+  const std::span results(graphs.forward.output().arguments);
+  for (const Argument& result : results.first(std::min(graphs.visible, results.size()))) {
     if (result.node) bases.insert(graphs.forward.base_of(*result.node));
   }
   return bases;

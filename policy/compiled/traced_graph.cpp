@@ -71,6 +71,12 @@ TracedGraph::TracedGraph(std::vector<TracedNode> nodes)
   }
 }
 
+NodeList TracedGraph::numbers() const {
+  NodeList all(nodes_.size());
+  std::iota(all.begin(), all.end(), NodeNumber{0});
+  return all;
+}
+
 NodeList TracedGraph::placeholders() const {
   NodeList found;
   for (const NodeNumber node : numbers()) {
@@ -130,7 +136,8 @@ std::vector<SavedValue> GraphPair::saved_values() const {
   std::map<std::string_view, NodeNumber> placeholders;
   for (const NodeNumber node : backward.placeholders()) placeholders[backward[node].label] = node;
   std::vector<SavedValue> saved;
-  for (const Argument& result : forward.output().arguments | std::views::drop(visible)) {
+  const std::span results(forward.output().arguments);
+  for (const Argument& result : results.subspan(std::min(visible, results.size()))) {
     if (!result.node) continue;
     const auto found = placeholders.find(forward[*result.node].label);
     saved.push_back(

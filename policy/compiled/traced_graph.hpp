@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <ranges>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -66,7 +66,7 @@ class TracedGraph {
   /// Throws std::invalid_argument unless each node reads only earlier ones, and the last is the output.
   explicit TracedGraph(std::vector<TracedNode> nodes);
 
-  [[nodiscard]] auto numbers() const { return std::views::iota(NodeNumber{0}, NodeNumber{nodes_.size()}); }
+  [[nodiscard]] NodeList numbers() const;
   [[nodiscard]] const TracedNode& operator[](NodeNumber node) const { return nodes_[node]; }
   [[nodiscard]] const TracedNode& output() const { return nodes_.back(); }
   [[nodiscard]] NodeList placeholders() const;

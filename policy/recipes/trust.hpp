@@ -16,10 +16,21 @@ namespace comet {
 /// nothing anyway.
 std::optional<Reader> reader_of_sources(std::span<const Reader> readers, bool is_exact);
 
-/// A lossy policy tries a new recipe on sources that are off by this share of their rows' mean magnitude. It
-/// is dropped if the result is off by a share that is more than `most_amplification` times as large.
+/// A lossy policy tries a new recipe on sources that are off by this share of their rows' mean magnitude. Its
+/// amplification is the share by which the result is off, over that one.
 inline constexpr double trial_error = 1.0 / 16;
 inline constexpr double most_amplification = 8;
+
+/// The recipes that follow from a tensor, each on the result of the last.
+struct RecipeChain {
+  int length = 0;
+  double amplification = 1;  ///< Of that tensor's error, at the worst of their results.
+
+  /// With one more recipe before them, which multiplies its sources' error by `factor`.
+  [[nodiscard]] RecipeChain after(double factor) const { return {length + 1, factor * amplification}; }
+  /// A written-out GELU with dropout takes four.
+  [[nodiscard]] bool is_bearable() const { return length <= 4 && amplification <= most_amplification; }
+};
 
 /// The least that a check of a few rows compares.
 inline constexpr std::int64_t spot_check_values = 2048;
@@ -48,7 +59,8 @@ class Trust {
   [[nodiscard]] std::uint64_t uses() const { return uses_; }
   /// The number that no node saved.
   double unknown = 0;
-  /// Whether the trained weight that it reads has been seen to stay as it is from forward until backward.
+  double amplification = 1;
+  /// Whether the weight that it reads has been seen to stay as it is from forward until backward.
   bool has_steady_weight = false;
 
  private:

@@ -55,11 +55,11 @@ void StepGraph::expect_label(NodeNumber number, Save save, const Input& producer
 }
 
 std::vector<Save> StepGraph::take_expected(NodeNumber number) {
-  const auto found = std::ranges::equal_range(expected_, number, {}, &Expected::node);
+  const auto first = std::ranges::lower_bound(expected_, number, {}, &Expected::node);
+  auto end = first;
   std::vector<Save> saves;
-  saves.reserve(found.size());
-  for (const Expected& each : found) saves.push_back(each.save);
-  expected_.erase(found.begin(), found.end());
+  for (; end != expected_.end() && end->node == number; ++end) saves.push_back(end->save);
+  expected_.erase(first, end);
   return saves;
 }
 

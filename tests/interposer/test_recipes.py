@@ -200,10 +200,8 @@ def test_autocasts_copy_of_a_weight_is_not_kept(is_frozen):
         model[2].requires_grad_(not is_frozen)
         return steps_of(model, in_bfloat16)
 
-    # A weight that is trained must first be seen to last until backward.
-    assert recomputed_bytes(assert_as_plain(work, "lossless")) == [COPY_BYTES * is_frozen] + [COPY_BYTES] * (
-        STEPS - 1
-    )
+    # A weight must first be seen to last until backward.
+    assert recomputed_bytes(assert_as_plain(work, "lossless")) == [0] + [COPY_BYTES] * (STEPS - 1)
 
 
 def by_hand(model, _):
@@ -226,12 +224,13 @@ def test_a_weight_that_changes_before_backward_leaves_its_copy_as_it_was(change)
     assert_as_plain(lambda: steps_of(wide_layers(), with_more_work, change), "lossless")
 
 
-def test_a_weight_that_changes_unforeseen_raises_and_names_the_remedy():
+@pytest.mark.parametrize("change", [by_hand, through_data])
+def test_a_weight_that_changes_unforeseen_raises_and_names_the_remedy(change):
     def work():
         model = wide_layers()
         steps_of(model, in_bfloat16)
         loss = with_more_work(model, 0)
-        by_hand(model, 0)
+        change(model, 0)
         with pytest.raises(RuntimeError, match=r"modified by an inplace operation.*recompute: none"):
             loss.backward()
 
@@ -253,7 +252,37 @@ def test_a_dequantised_weight_is_made_again():
         model[2] = Quantised()
         return steps_of(model)
 
-    assert recomputed_bytes(assert_as_plain(work, "lossless")) == [2 * COPY_BYTES] * STEPS
+    assert recomputed_bytes(assert_as_plain(work, "lossless")) == [0] + [2 * COPY_BYTES] * (STEPS - 1)
+
+
+def test_a_snapshot_of_a_buffer_is_kept():
+    class Queue(nn.Linear):
+        def forward(self, x):
+            loss = energy(super().forward(x) @ self.keys.clone())
+            self.keys.data.normal_()
+            return loss
+
+    def work():
+        model = Queue(WIDTH, WIDTH)
+        model.register_buffer("keys", torch.randn(WIDTH, 512))
+        return steps_of(model)
+
+    assert not any(recomputed_bytes(assert_as_plain(work, "lossless")))
+
+
+@pytest.mark.parametrize(
+    "link", [lambda x: 3.2 * x * (1 - x), lambda x: 1.5 * x * x.sigmoid()], ids=["map", "swish"]
+)
+def test_a_long_loop_does_not_become_one_chain_of_recipes(link):
+    def loop(x, _):
+        x = x.sigmoid()
+        for _ in range(12):
+            x = link(x)
+        return x
+
+    outcome = run(steps_of, "auto", Sandwich(loop))
+    last = outcome.of("step")[-1]
+    assert 0 < last["recomputed_bytes"] < 0.85 * last["saved_bytes"]
 
 
 def test_a_source_that_the_script_keeps_holds_nothing_up():

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "policy/compiled/masks.hpp"
+#include "policy/compiled/roles.hpp"
 #include "policy/compiled/storage.hpp"
 #include "tests/policy/tracer.hpp"
 
@@ -293,6 +294,19 @@ TEST(TracedGraph, ADescriptionOutOfOrderIsRefused) {
   graph.call("neg", {NodeNumber{1}});
   EXPECT_THROW((void)graph.returning({}), std::invalid_argument);
   EXPECT_THROW(TracedGraph({}), std::invalid_argument);
+}
+
+TEST(CompiledHazards, ASigmoidBeforeAPoleIsEndangeredButTheInputOfANormIsNot) {
+  Tracer forward;
+  const NodeNumber x = forward.input("x");
+  const NodeNumber sigmoid = forward.pointwise("sigmoid", {x});
+  const auto mean_of = [&](NodeNumber values) {
+    return forward.call("mean", {values, Given("dim", std::vector<double>{-1})}, floats({1024, 1}));
+  };
+  const NodeNumber loss = forward.pointwise("log", {mean_of(sigmoid)});
+  const NodeNumber norm = forward.pointwise(
+      "rsqrt", {mean_of(forward.pointwise("pow", {x, Given("exponent", std::vector<double>{2})}))});
+  EXPECT_EQ(endangered_values(forward.returning({loss, norm})), NodeSet{sigmoid});
 }
 
 }  // namespace

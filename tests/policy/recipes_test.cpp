@@ -104,6 +104,12 @@ TEST(Sources, AreLossyOnlyIfEveryReaderOfTheResultBearsIt) {
   EXPECT_EQ(role_of_sources({{.role = Role::interval}}, true), std::nullopt);
 }
 
+TEST(Chains, EndWhereTheyGrowLongOrMagnifyErrors) {
+  EXPECT_TRUE(RecipeChain{}.after(2).after(3).is_bearable());
+  EXPECT_FALSE(RecipeChain{}.after(3).after(3).is_bearable());
+  EXPECT_FALSE(RecipeChain{.length = 4}.after(1).is_bearable());
+}
+
 TEST(Trust, WholeProofsThinOutAndOnlyTheFirstStepWaitsForAGpu) {
   Trust trust(0);
   std::vector<int> whole;

@@ -39,7 +39,7 @@ NodeClass describe_class(const Object& node) {
     const std::string name = attribute.substr(slot_prefix.size());
     described.fields.push_back({name, attribute_name(slot_prefix, name), attribute_name(value_prefix, name)});
   }
-  std::ranges::stable_partition(described.fields, [&](const NodeClass::Field& field) {
+  std::stable_partition(described.fields.begin(), described.fields.end(), [&](const NodeClass::Field& field) {
     const Role role = described.op->role_of(field.name);
     return role != Role::weight && role != Role::delicate;
   });

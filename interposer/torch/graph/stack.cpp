@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 
 #include <functional>
-#include <ranges>
 #include <tuple>
 #include <utility>
 
@@ -135,7 +134,8 @@ const Stack::Member& Stack::meet(Object frame) {
     if (code_of(frame).is(internals().module_call)) running.push_back(module_called_in(frame));
   }
   const Object& innermost = running.front();
-  for (const Object& root : std::views::reverse(running)) {
+  for (std::size_t depth = running.size(); depth-- > 0;) {
+    const Object& root = running[depth];
     if (find(innermost) == nullptr && has_state(find(root) != nullptr ? innermost : root))
       register_members(root);
   }

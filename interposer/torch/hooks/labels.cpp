@@ -61,7 +61,7 @@ std::vector<double> measure(const Followed& followed, std::span<const Measuremen
   for (const auto& [kind, field] : measurements) {
     const Saved& saved = Saved::Class::get(followed.packed[field]);
     if (!saved.storage || !can_measure(kind, *saved.layout.type) || saved.storage->device().is_capturing() ||
-        !saved.tensor.call("numel"_name).as<bool>()) {
+        saved.storage->size() == 0 || !saved.tensor.call("numel"_name).as<bool>()) {
       return {};
     }
     // An alias of its own keeps another thread from releasing the storage meanwhile.

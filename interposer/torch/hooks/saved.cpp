@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <ranges>
 #include <stdexcept>
 #include <unordered_map>
 #include <utility>
@@ -140,7 +139,7 @@ void Storage::add(Saved& view, std::size_t size) {
 
 void Storage::remove(const Saved& view) {
   // Backward frees the newest first.
-  views_.erase(std::next(std::ranges::find(std::views::reverse(views_), &view)).base());
+  views_.erase(std::next(std::find(views_.rbegin(), views_.rend(), &view)).base());
 }
 
 const Saved* Storage::view(ReaderId reader) const {
@@ -230,7 +229,10 @@ bool Storage::try_recipe(bool last_call) {
   const std::vector<Object> views = hold_views();
   const std::shared_ptr<Derivation> derivation = derivation_;
   const auto progress = derivation->advance(*this, last_call);
-  if (progress == releasing) release(views, size());
+  if (progress == releasing) {
+    streams_.note_release(memory_);
+    release(views, size());
+  }
   if (progress == failed) derivation_.reset();
   return progress == storing || progress == failed;
 }
@@ -306,7 +308,8 @@ void Storage::recompute() {
   const std::vector<Object> views = hold_views();
   double reading_seconds = 0;
   std::vector<std::shared_ptr<Storage>> restored;
-  Object memory = derivation_->run([&](Saved& source) {
+  const std::shared_ptr<Derivation> derivation = derivation_;  // Reading a source may let other threads in.
+  Object memory = derivation->run([&](Saved& source) {
     const Stopwatch reading;
     if (!source.storage->memory()) restored.push_back(source.storage);
     source.storage->serves_recipe_ = true;
@@ -363,15 +366,15 @@ Object Storage::restore_copy() {
 void offer_due() {
   std::array<TensorId, WatchList::most_due> due{};
   const std::size_t count = Core::Locked(tap().core).runtime().due(due);
-  for (const TensorId id : std::views::reverse(std::span(due).first(count))) {
-    if (const auto storage = Storage::find(id)) storage->offer(false);
+  for (std::size_t index = count; index-- > 0;) {
+    if (const auto storage = Storage::find(due[index])) storage->offer(false);
   }
 }
 
 void offer_all() {
-  const std::vector<TensorId> unsettled = Core::Locked(tap().core).runtime().unsettled();
-  for (const TensorId id :
-       std::views::reverse(unsettled)) {  // A recipe is proved before its sources are stored.
+  std::vector<TensorId> unsettled = Core::Locked(tap().core).runtime().unsettled();
+  std::ranges::reverse(unsettled);  // A recipe is proved before its sources are stored.
+  for (const TensorId id : unsettled) {
     if (const auto storage = Storage::find(id)) storage->offer(true);
   }
 }

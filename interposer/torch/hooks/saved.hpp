@@ -50,6 +50,7 @@ struct Saved {
   bool is_result = false;  ///< Of its own node. It is set only where a recipe is wanted.
   /// If it is a recipe's source, and that recipe is still to be proved: the tensor that the recipe is for.
   TensorId awaited_by = 0;
+  RecipeChain chain;  ///< Of a source, once its recipe is proved.
   std::int64_t version_when_restored = 0;
   std::shared_ptr<Object> shortcut;  ///< See sampling/earliest_layer.hpp.
 
@@ -97,7 +98,7 @@ class Storage : public std::enable_shared_from_this<Storage> {
   void add(Saved& view, std::size_t size);
   void remove(const Saved& view);
 
-  [[nodiscard]] std::size_t view_count() const { return views_.size(); }
+  [[nodiscard]] std::span<Saved* const> views() const { return views_; }
   /// Null if it has no such reader.
   [[nodiscard]] const Saved* view(ReaderId reader) const;
   /// Whether only autograd holds its memory.

@@ -1,9 +1,11 @@
 #include "interposer/torch/recipes/derivation.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <string>
 #include <utility>
 
+#include "codec/format/dither.hpp"
 #include "interposer/torch/hooks/tap.hpp"
 #include "interposer/torch/hooks/unpack.hpp"
 
@@ -16,9 +18,20 @@ using Kind = Source::Kind;
 Object exact_values(Saved& source) { return source.tensor.call("detach"_name); }
 
 /// A sharded model frees a weight's memory between its uses.
+bool has_memory(const Object& tensor) {
+  return tensor.call("untyped_storage"_name).call("nbytes"_name).as<bool>();
+}
+
 bool is_intact(const Source& weight) {
-  return version_of(weight.object) == weight.version &&
-         weight.object.call("untyped_storage"_name).call("nbytes"_name).as<bool>();
+  return version_of(weight.object) == weight.version && has_memory(weight.object) &&
+         fingerprint_of(weight.object) == weight.fingerprint;
+}
+
+/// Whether the model has let go of it, as one that moves its weights does. Only the alias and its storage's
+/// object hold it.
+bool is_abandoned(const Source& weight) {
+  const Object memory = weight.object.call("untyped_storage"_name);
+  return internals().use_count(address_of(memory)) <= 2;
 }
 
 [[noreturn]] void refuse_changed(const Source& weight) {
@@ -31,16 +44,35 @@ bool is_intact(const Source& weight) {
 
 }  // namespace
 
+std::uint64_t fingerprint_of(const Object& weight) {
+  constexpr std::size_t words = 512;
+  const TorchDevice& device = TorchDevice::of(weight);
+  if (device.number() != host_device) return 0;
+  // It may be a small part of a storage that other weights share.
+  const Layout layout(weight);
+  const auto bytes = weight.attr("nbytes"_name).as<std::size_t>();
+  if (!weight.call("is_contiguous"_name).as<bool>() || bytes < words * sizeof(std::uint64_t)) return 0;
+  const auto values = buffer_of(weight.call("untyped_storage"_name), device, nullptr).bytes();
+  const std::size_t start = static_cast<std::size_t>(layout.offset) * layout.type->size;
+  if (values.size() < start + bytes) return 0;
+  std::uint64_t hash = 1;
+  for (std::size_t index = 0; index < words; ++index) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, &values[start + format::mix64(index) % (bytes - sizeof(word))], sizeof(word));
+    hash = format::mix64(hash ^ word);
+  }
+  return hash;
+}
+
 Derivation::Derivation(const Recipe& recipe, Program program, std::vector<Source> sources, Layout target,
-                       CallSite& site, bool waits_for_trial)
+                       CallSite& site)
     : program_(std::move(program)),
       sources_(std::move(sources)),
       target_(std::move(target)),
       site_(site),
       trust_(site.trust_in(recipe.signature())),
       reader_of_unknown_(recipe.reader_of_unknown()),
-      works_by_rows_(recipe.works_by_rows()),
-      waits_for_trial_(waits_for_trial) {}
+      works_by_rows_(recipe.works_by_rows()) {}
 
 std::vector<Saved*> Derivation::saved_sources() const {
   std::vector<Saved*> saved;
@@ -64,8 +96,10 @@ std::size_t Derivation::own_bytes() const {
 
 bool Derivation::are_sources_unchanged() const {
   return std::ranges::all_of(sources_, [](const Source& source) {
-    if (source.kind == Kind::saved) return Saved::Class::get(source.object).is_unchanged();
-    return source.kind == Kind::copy || is_intact(source);
+    if (source.kind != Kind::saved)
+      return source.kind == Kind::copy || (is_intact(source) && !is_abandoned(source));
+    const Saved& saved = Saved::Class::get(source.object);
+    return saved.is_unchanged() && saved.storage->size() > 0;
   });
 }
 
@@ -97,7 +131,8 @@ bool Derivation::prove_first(const Evidence& whole, const Proof& proof) {
     const Source& source = sources_[index];
     if (source.kind == Kind::saved && !Saved::Class::get(source.object).is_constant) lossy.push_back(index);
   }
-  return lossy.empty() || whole.excerpt(1).amplification(lossy, unknown_) <= most_amplification;
+  if (!lossy.empty()) trust_.amplification = whole.excerpt(1).amplification(lossy, unknown_);
+  return RecipeChain{}.after(trust_.amplification).is_bearable();
 }
 
 void Derivation::check_later(const Object& differs, Storage& target) {
@@ -129,10 +164,11 @@ bool Derivation::prove(const Evidence& whole, Storage& target, const Proof& proo
   return do_rows_agree || prove_first(whole, proof);
 }
 
-void Derivation::label_sources(const Reader& reader) {
+void Derivation::label_sources(const Reader& reader, RecipeChain chain) {
   const std::vector<Saved*> saved = saved_sources();
   for (std::size_t index = 0; index < saved.size(); ++index) {
     saved[index]->awaited_by = 0;
+    saved[index]->chain = chain;
     tap().sites.label(saved[index]->save.handle, site_,
                       site_.field("Recipe", "source" + std::to_string(index)), reader);
   }
@@ -152,8 +188,14 @@ Derivation::Progress Derivation::advance(Storage& target, bool last_call) {
   if (found.answer != Answer::yes || trust_.is_retired() || !target.can_be_replaced())
     return Progress::failed;
   if (!are_sources_unchanged()) return Progress::failed;
-  if (waits_for_trial_ && !trust_.has_steady_weight) {
-    label_sources(found.of_sources);
+  RecipeChain later;
+  for (const Saved* view : target.views()) {
+    later = {std::max(later.length, view->chain.length),
+             std::max(later.amplification, view->chain.amplification)};
+  }
+  if (!later.after(0).is_bearable()) return Progress::failed;
+  if (reads_weight() && !trust_.has_steady_weight) {
+    label_sources(found.of_sources, later.after(1));
     stage_ = Stage::on_trial;
     return Progress::storing;
   }
@@ -174,7 +216,10 @@ Derivation::Progress Derivation::advance(Storage& target, bool last_call) {
     return Progress::failed;
   }
   trust_.note_success();
-  label_sources(found.of_sources);
+  const RecipeChain chain = later.after(trust_.amplification);
+  // Another thread's optimizer may have stepped while the proof waited for a GPU.
+  if (!chain.is_bearable() || target.derivation().get() != this) return Progress::failed;
+  label_sources(found.of_sources, chain);
   stage_ = Stage::proved;
   const std::size_t bytes = own_bytes();
   return Core::Locked(tap().core).runtime().derive(target.id(), bytes, clock.seconds()) ? Progress::releasing
@@ -186,18 +231,27 @@ void Derivation::end_trial(Storage& target) {
   stage_ = Stage::over;
   bool holds = false;
   tap().fault_in([&] {
-    const Proof proof{.is_first = true};
+    const std::uint64_t step = Core::Locked(tap().core).runtime().ledger().totals().steps;
+    const Proof proof = trust_.next_proof(step, true, false);
     holds = are_sources_unchanged() && prove_first(evidence(target, read_as_node), proof);
   });
   trust_.has_steady_weight = holds;
-  if (!holds) trust_.retire();
+  if (holds) {
+    trust_.note_success();
+  } else {
+    trust_.retire();
+  }
 }
 
 Object Derivation::run(const std::function<Object(Saved&)>& read) const {
   std::vector<Object> values;
   for (const Source& source : sources_) {
-    if (source.kind == Kind::weight && !is_intact(source)) refuse_changed(source);
+    if (source.kind == Kind::weight && (is_spoilt_ || !is_intact(source))) refuse_changed(source);
     values.push_back(source.kind == Kind::saved ? read(Saved::Class::get(source.object)) : source.object);
+    if (!has_memory(values.back())) {
+      throw python::Error(PyExc_RuntimeError,
+                          "libcomet needs a tensor whose memory has been freed. Set `recompute: none`.");
+    }
   }
   return program_.run_as(target_, values, unknown_).call("untyped_storage"_name);
 }

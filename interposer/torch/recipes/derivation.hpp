@@ -22,14 +22,19 @@ struct Source {
 
   Kind kind = Kind::copy;
   Object object;
-  std::int64_t version = 0;  ///< Of a weight.
+  // These two are of a weight.
+  std::int64_t version = 0;
+  std::uint64_t fingerprint = 0;
 };
+
+/// A hash of a few of a host tensor's values, which shows most writes through `.data`. 0 on any other device.
+std::uint64_t fingerprint_of(const Object& weight);
 
 class Derivation {
  public:
-  /// `target` fills its storage. `waits_for_trial` says that a weight might change, or go, before backward.
+  /// `target` fills its storage.
   Derivation(const Recipe& recipe, Program program, std::vector<Source> sources, Layout target,
-             CallSite& site, bool waits_for_trial);
+             CallSite& site);
 
   enum class Progress : std::uint8_t {
     waiting,    ///< Ask again later.
@@ -47,6 +52,9 @@ class Derivation {
   /// tried then.
   void end_trial(Storage& target);
 
+  /// Its weight is about to change in a way that nothing will show. From now on, running it raises.
+  void spoil() { is_spoilt_ = true; }
+
   /// The `Saved` of each source that the core follows.
   [[nodiscard]] std::vector<Saved*> saved_sources() const;
   /// The values, in a new `UntypedStorage`. `read` gives those of a source that the core follows.
@@ -60,7 +68,7 @@ class Derivation {
   bool prove(const Evidence& whole, Storage& target, const Proof& proof);
   bool prove_first(const Evidence& whole, const Proof& proof);
   void check_later(const Object& differs, Storage& target);
-  void label_sources(const Reader& reader);
+  void label_sources(const Reader& reader, RecipeChain chain);
   [[nodiscard]] std::size_t own_bytes() const;
 
   Program program_;
@@ -69,7 +77,8 @@ class Derivation {
   CallSite& site_;
   Trust& trust_;
   const Operator* reader_of_unknown_;
-  bool works_by_rows_, waits_for_trial_;
+  bool works_by_rows_;
+  bool is_spoilt_ = false;
   double unknown_ = 0;  ///< As it was proved.
   Stage stage_ = Stage::pending;
 };

@@ -42,10 +42,10 @@ bool can_be_source(const Saved& saved) {
 
 /// Null unless it can be a source.
 const Saved* recently_saved(const Input& result) {
-  for (auto recent = recent_saves.rbegin(); recent != recent_saves.rend(); ++recent) {
-    if (recent->producer != result) continue;
-    const auto storage = Storage::find(recent->handle.tensor);
-    const Saved* saved = storage ? storage->view(recent->handle.reader) : nullptr;
+  for (const RecentSave& recent : recent_saves) {
+    if (recent.producer != result) continue;
+    const auto storage = Storage::find(recent.handle.tensor);
+    const Saved* saved = storage ? storage->view(recent.handle.reader) : nullptr;
     if (saved != nullptr && can_be_source(*saved)) return saved;
   }
   return nullptr;
@@ -92,10 +92,9 @@ class Binder {
   /// A large weight is not worth the risk of its changing, except to spare a copy of it.
   std::shared_ptr<Derivation> finish(Layout layout, CallSite& site) {
     if (reads_weight_ && reads_activation_) throw Unavailable();
-    const bool may_go = reads_weight_ && tap().helpers.call("is_distributed"_name).as<bool>();
-    if (reads_trained_weight_) tap().helpers.call("watch_optimizers"_name);
+    if (reads_weight_) tap().helpers.call("watch_optimizers"_name);
     return std::make_shared<Derivation>(recipe_, std::move(program_), std::move(sources_), std::move(layout),
-                                        site, reads_trained_weight_ || may_go);
+                                        site);
   }
 
  private:
@@ -184,8 +183,7 @@ class Binder {
     if (is_worth_copying(size, target_.size())) return add({Source::Kind::copy, alias.call("clone"_name)});
     if (!is_weight) throw Unavailable();
     reads_weight_ = true;
-    reads_trained_weight_ |= tensor.attr("requires_grad"_name).as<bool>();
-    return add({Source::Kind::weight, std::move(alias), version_of(tensor)});
+    return add({Source::Kind::weight, alias, version_of(tensor), fingerprint_of(alias)});
   }
 
   Argument add(Source source) {
@@ -198,7 +196,7 @@ class Binder {
   std::span<const Object> held_;
   Program program_;
   std::vector<Source> sources_;
-  bool reads_activation_ = false, reads_weight_ = false, reads_trained_weight_ = false;
+  bool reads_activation_ = false, reads_weight_ = false;
 };
 
 /// `whole` is the tensor that the recipe gives, and `node` computed it. Any fault only means that there is no
@@ -226,17 +224,23 @@ void plan_from_graph(Saved& saved, const Object& whole, const Object& node, cons
 void plan_from_module(Saved& saved, const Object& whole, const Object& frame) {
   const Object module = running_module(frame);
   if (!module) return;
+  const auto shape = whole.attr("shape"_name).as<std::vector<std::int64_t>>();
   std::vector<Object> held;
   std::vector<TensorFacts> facts;
   for (const python::Name kind : {"_parameters"_name, "_buffers"_name}) {
     for (Object& tensor : module.attr(kind).call("values"_name).as<std::vector<Object>>()) {
       if (tensor.is_none() || !internals().is_plain(tensor)) continue;
+      // A copy in the same type is a snapshot, which the script takes because it is about to change the
+      // original.
+      if (&ValueType::of(tensor) == &ValueType::of(whole) &&
+          tensor.attr("shape"_name).as<std::vector<std::int64_t>>() == shape)
+        return;
       facts.push_back({tensor.attr("shape"_name).as<std::vector<std::int64_t>>(),
                        tensor.call("is_floating_point"_name).as<bool>()});
       held.push_back(std::move(tensor));
     }
   }
-  if (const auto recipe = plan_weight_copy(whole.attr("shape"_name).as<std::vector<std::int64_t>>(), facts)) {
+  if (const auto recipe = plan_weight_copy(shape, facts)) {
     attach(saved, *recipe, whole, {}, held);
   }
 }
@@ -252,12 +256,13 @@ bool wants_recipe(const Storage& storage) {
 void plan_for_input(Saved& saved, const Object& tensor, const Input& producer, const Object& frame) {
   if (!wants_recipe(*saved.storage)) return;
   if (producer.kind == Input::Kind::node) {
-    if (recent_saves.size() >= most_recent) recent_saves.pop_front();
-    recent_saves.push_back({{producer.kind, producer.node, tensor.attr("output_nr"_name).as<std::uint32_t>()},
-                            saved.save.handle});
+    if (recent_saves.size() >= most_recent) recent_saves.pop_back();
+    recent_saves.push_front(
+        {{producer.kind, producer.node, tensor.attr("output_nr"_name).as<std::uint32_t>()},
+         saved.save.handle});
     saved.is_result = producer.node == saved.node;
   }
-  if (saved.is_result || saved.storage->view_count() > 1) return;
+  if (saved.is_result || saved.storage->views().size() > 1) return;
   const Object base = tensor.attr("_base"_name);
   if (!base.is_none() && !internals().is_plain(base)) return;
   const Object& whole = base.is_none() ? tensor : base;
@@ -286,8 +291,8 @@ void keep_weight_copies() {
     if (derivation && derivation->reads_weight()) copies.push_back(view->storage);
   }
   for (const auto& copy : copies) {
-    // A copy whose weight has changed already raises if backward ever reads it.
-    tap().fault_in([&] { copy->give_up_recipe(); });
+    const std::shared_ptr<Derivation> derivation = copy->derivation();
+    if (derivation && tap().fault_in([&] { copy->give_up_recipe(); })) derivation->spoil();
   }
 }
 

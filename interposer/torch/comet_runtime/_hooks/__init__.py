@@ -15,7 +15,6 @@ from .recipes import recipe_for, watch_optimizers
 __all__ = [
     "cuda",
     "describe_change",
-    "is_distributed",
     "is_the_scripts",
     "measure",
     "rank",
@@ -24,12 +23,8 @@ __all__ = [
 ]
 
 
-def is_distributed() -> bool:
-    return torch.distributed.is_available() and torch.distributed.is_initialized()
-
-
 def rank() -> int:
-    if is_distributed():
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank()
     from_launcher = os.environ.get("RANK", "")
     return int(from_launcher) if from_launcher.isdecimal() else 0
