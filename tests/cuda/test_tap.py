@@ -220,7 +220,7 @@ def test_pinned_memory_stays_as_a_copy_may_still_be_filling_it(is_pinned):
 def test_a_write_to_a_tensor_whose_store_is_in_flight_is_kept():
     def script():
         x = (torch.randn(8192) - 2).relu().requires_grad_()
-        y = (x + 0).sin()
+        y = (x + 0).asin()
         before = len(streams_of("encode", fake.log))
         y.sum().exp()  # A later save starts the store.
         assert len(streams_of("encode", fake.log)) > before and comet_runtime.stats()["tensors_stored"] == 0
