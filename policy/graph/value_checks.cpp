@@ -17,8 +17,10 @@ constexpr double sharp_logits = 10;
 constexpr double largest_offset = 8;
 // The same for the flattest channel, where channels lie side by side and so share a bound.
 constexpr double largest_channel_offset = 64;
-// Any other tensor's typical magnitude over its variation. What follows may well take the common part away.
+// Any other tensor's typical magnitude over its variation.
 constexpr double largest_common_part = 16;
+// An activation's slope changes within this distance from zero. A smaller input's error hardly moves it.
+constexpr double width_of_bend = 4;
 // Over fewer values a normalisation takes most of its gradient away again, and none of the error.
 constexpr std::int64_t least_group = 16;
 // Under this mean slope, as a share of the results' mean square, the first bound's error would rival the
@@ -92,15 +94,17 @@ ValueFinding check_saturation(const Node& node, Role role, std::size_t index, co
   return is_saturated || reaches_limit ? ValueFinding{Role::unknown} : ValueFinding{};
 }
 
-/// Whether most of its values' size tells nothing. In a feature map, whose bound follows a tile's RMS, a few
-/// huge values do the same to an activation's slope.
-bool is_drowned(Role role, const SavedField& field, std::size_t index, const Measure& measure) {
-  const auto figures = measure(std::array{Measurement{typical, index}, Measurement{variation, index},
-                                          Measurement{root_mean_square, index}});
-  if (figures.empty()) return false;
-  const bool is_map = role == Role::smooth && field.shape.size() > 3;
-  return figures[0] > largest_common_part * figures[1] ||
-         (is_map && figures[2] > largest_common_part * figures[0]);
+/// Whether most of its values' size, which sets its bound, is a common part that tells nothing.
+bool is_nearly_constant(std::size_t index, double least_size, const Measure& measure) {
+  const auto figures = measure(std::array{Measurement{typical, index}, Measurement{variation, index}});
+  return !figures.empty() && figures[0] > std::max(largest_common_part * figures[1], least_size);
+}
+
+/// In a feature map, whose bound follows a tile's RMS, a few huge values cost the others their precision.
+bool is_map_with_outliers(const SavedField& field, std::size_t index, const Measure& measure) {
+  if (field.shape.size() <= 3) return false;
+  const auto figures = measure(std::array{Measurement{typical, index}, Measurement{root_mean_square, index}});
+  return !figures.empty() && figures[1] > largest_common_part * figures[0];
 }
 
 bool holds_mask(std::size_t index, const Measure& measure) {
@@ -137,8 +141,13 @@ ValueFinding check_values(const Node& node, Role role, std::span<const SavedFiel
   if ((is_formula || role == Role::pointwise) && node.op->is(trait::saturates)) {
     finding = check_saturation(node, role, index, measure);
   }
-  if ((is_formula || role == Role::linear || role == Role::attention) &&
-      is_drowned(role, fields[index], index, measure)) {
+  // A softmax takes the common part of attention's operands away again.
+  const bool may_meet_softmax =
+      role == Role::attention || (role == Role::product && node.op->is(trait::layer));
+  const bool is_activations_input = role == Role::smooth && !node.op->is(trait::saturates);
+  if ((may_meet_softmax && is_nearly_constant(index, 0, measure)) ||
+      (is_activations_input && (is_nearly_constant(index, width_of_bend, measure) ||
+                                is_map_with_outliers(fields[index], index, measure)))) {
     finding.safeguard = Safeguard::until_measured;
   }
   return finding;

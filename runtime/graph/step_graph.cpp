@@ -1,6 +1,7 @@
 #include "runtime/graph/step_graph.hpp"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 namespace comet {
@@ -77,6 +78,14 @@ void StepGraph::label(NodeNumber number, const NodeContents& contents, const Mea
     if (is_new) {
       label.field->values = check_values(*node, label.reader.role, contents.fields, index, measure);
       label.field->has_been_checked = true;
+      // Batch norm takes the common part of the last layer's input out of that layer's gradient, but not its
+      // error.
+      if (label.reader.role == Role::batch_norm && label.field->values.stricter_role &&
+          !node->inputs.empty()) {
+        const Input layer = graph_.origin_of(node->inputs.front());
+        if (graph_.find(layer) != nullptr)
+          heed(std::array{Endangered{layer.node, Safeguard::until_measured}});
+      }
     }
     node->has_spread_constant |= label.field->values.is_spread_constant;
     const bool is_tolerant = bears_error(label.reader.role) || label.reader.follows_its_source;

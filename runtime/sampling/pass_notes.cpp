@@ -35,7 +35,8 @@ void PassNotes::add_parameters(const Gradients& earlier_gradients) {
       for (std::size_t index = 0; index < gradient.coordinates.size(); ++index) {
         distance += std::pow(double{gradient.coordinates[index]} - earlier->second.coordinates.at(index), 2);
       }
-      parameter.consecutive_variance = spread * distance / 2;
+      // A second pass over a retained graph gives the same gradient, and tells nothing of batches.
+      if (distance > 0) parameter.consecutive_variance = spread * distance / 2;
     }
     if (gradient.is_input && has_weights) {
       parameter.split_variance = parameter.consecutive_variance = handed_on_share * *parameter.energy;

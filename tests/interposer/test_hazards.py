@@ -143,6 +143,13 @@ def test_every_step_is_close(loss, format):
     assert outcome.of("step")[-1]["saved_bytes"] > 0
 
 
+def test_a_layer_whose_input_is_far_from_zero_before_a_batch_norm():
+    def loss(layer, x):
+        return F.batch_norm(layer(x + 30), None, None, training=True) * torch.randn_like(x)
+
+    assert max(run(errors_of, "auto", loss, 4).value) < 0.25
+
+
 def test_a_second_model_is_checked_against_the_same_loss():
     def work():
         def loss(layer, x):
