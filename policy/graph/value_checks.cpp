@@ -70,6 +70,8 @@ std::optional<Role> role_before_normalisation(Role role, std::span<const SavedFi
       measure(std::array{Measurement{root_mean_square, index}, Measurement{median, *inverse_deviations},
                          Measurement{most, *inverse_deviations}});
   if (figures.empty()) return std::nullopt;
+  // There the error in the layer before grows with the bound's square, which a sample does not expect.
+  if (role == Role::batch_norm && figures[0] * figures[1] > largest_offset) return Role::delicate;
   const bool interleaves_channels =
       role == Role::batch_norm && input.strides.size() > 1 && input.strides[1] == 1;
   const bool is_unusual = figures[0] * figures[1] > largest_offset ||
