@@ -5,7 +5,6 @@
 namespace comet {
 namespace {
 
-constexpr std::uint64_t smallest_logits = std::uint64_t{8} << 20;
 // With fewer, the few numbers that are kept for each row would eat the gain.
 constexpr std::uint64_t fewest_classes = 256;
 // A GPU's kernel sums a row in an order that depends on the row's alignment, which blocks of a multiple of
@@ -13,7 +12,8 @@ constexpr std::uint64_t fewest_classes = 256;
 constexpr std::uint64_t row_multiple = 8;
 // Backward holds three blocks beside the gradient. On a GPU each block also costs the host its launches.
 constexpr std::uint64_t host_blocks = 32, queued_blocks = 16, fewest_blocks = 4;
-constexpr std::uint64_t smallest_block = std::uint64_t{1} << 20;
+constexpr std::uint64_t smallest_host_block = std::uint64_t{256} << 10;
+constexpr std::uint64_t smallest_queued_block = std::uint64_t{1} << 20;
 // Class weights need a scratch matrix of rows by rows.
 constexpr std::uint64_t classes_per_weighted_row = 4;
 
@@ -23,13 +23,14 @@ bool allows_lean_loss(const Settings& settings) {
   return settings.recompute != Recompute::none && settings.method != Method::observe;
 }
 
-bool may_be_lean(std::uint64_t logits_bytes) { return logits_bytes >= smallest_logits; }
+bool may_be_lean(std::uint64_t logits_bytes) { return logits_bytes >= fewest_blocks * smallest_host_block; }
 
 std::optional<std::uint64_t> rows_in_loss_block(const LossFacts& loss) {
   const std::uint64_t row_bytes = loss.classes * loss.value_size;
   // Smoothing sums over all classes, in an order that blocks could change.
   if (loss.smooths_labels || loss.classes < fewest_classes || !may_be_lean(loss.rows * row_bytes)) return {};
   if (loss.has_class_weights && classes_per_weighted_row * loss.rows > loss.classes) return {};
+  const std::uint64_t smallest_block = loss.is_queued ? smallest_queued_block : smallest_host_block;
   const std::uint64_t wanted =
       std::max(loss.rows / (loss.is_queued ? queued_blocks : host_blocks), smallest_block / row_bytes);
   const std::uint64_t rows = std::max(wanted / row_multiple, std::uint64_t{1}) * row_multiple;

@@ -272,6 +272,8 @@ TEST(LeanLoss, OnlyLargeLogitsAreCutIntoBlocksThatKeepTheirRowsAlignment) {
   EXPECT_EQ(rows_in_loss_block({.rows = 1023, .classes = 50257, .value_size = 4}), 24U);
   EXPECT_EQ(rows_in_loss_block({.rows = 1023, .classes = 50257, .value_size = 4, .is_queued = true}), 56U);
   EXPECT_FALSE(rows_in_loss_block({.rows = 256, .classes = 1000, .value_size = 4}));
+  EXPECT_EQ(rows_in_loss_block({.rows = 512, .classes = 1000, .value_size = 4}), 64U);
+  EXPECT_FALSE(rows_in_loss_block({.rows = 512, .classes = 1000, .value_size = 4, .is_queued = true}));
   EXPECT_FALSE(rows_in_loss_block({.rows = 1 << 20, .classes = 10, .value_size = 4}));
   EXPECT_FALSE(
       rows_in_loss_block({.rows = 8192, .classes = 8192, .value_size = 4, .has_class_weights = true}));
