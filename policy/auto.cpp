@@ -12,7 +12,11 @@ constexpr double usual_budget = 0.02;
 // Below this a bound saves too little to be worth any noise.
 constexpr double lowest_bound = 0x1p-14;
 // Sensitivity is measured near the current bound, and says less about bounds far above it.
-constexpr double most_loosening = 2;
+constexpr double usual_loosening = 2;
+// A bound may still grow further, up to this factor, while its noise would stay within a slight share of its
+// part of the budget. The early steps would otherwise set the job's peak of memory.
+constexpr double most_loosening = 8;
+constexpr double slight_share = 1.0 / 8;
 // How many budgets' worth of noise one weight matrix may get, against its own variance.
 constexpr double matrix_allowance = 3.5;
 constexpr std::uint64_t smallest_matrix = 1024;
@@ -60,6 +64,13 @@ Limits limits_of(Role role) {
 
 /// What doubling a relative bound saves on each value: a bit while it is fine, and ever less as it coarsens.
 double bits_saved_by_doubling(double bound) { return 1 / (1 + 1.2 * bound); }
+
+/// The factor by which a bound may grow. A place's part of the budget goes by its number of values.
+double loosening_for(double noise, double part_of_budget) {
+  // Behind a gate or a layer that starts at zero there is no noise yet, which says nothing of later steps.
+  if (!(noise > 0)) return usual_loosening;
+  return std::clamp(std::sqrt(slight_share * part_of_budget / noise), usual_loosening, most_loosening);
+}
 
 Claim claim_of(const ProbedPlace& probe, double reach) {
   const Ladder ladder = probe.ladder;
@@ -114,8 +125,7 @@ struct Auto::Probes {
   Probes(const Auto& method, const Sample& sample, double gradient_variance)
       : variance(gradient_variance), sensitivities(sample.places.size()) {
     for (const auto& [place, probe] : sample.places) {
-      claim_of_place[place] = claims.size();
-      claims.push_back(claim_of(probe, method.reach_of(sample, place)));
+      claim_of_place[place] = bounds.size();
       bounds.push_back(probe.bound);
       swings.push_back(probe.swing);
     }
@@ -125,6 +135,13 @@ struct Auto::Probes {
         const std::size_t claim = claim_of_place.at(place);
         sensitivities[claim] += at_unit_bound(claim, noise) / variance;
       }
+    }
+    double all_values = 0;
+    for (const auto& [place, probe] : sample.places) all_values += std::max(probe.values, 1.0);
+    for (const auto& [place, probe] : sample.places) {
+      const double noise = sensitivities[claim_of_place.at(place)] * probe.bound * probe.bound;
+      const double loosening = loosening_for(noise, method.budget_ * probe.values / all_values);
+      claims.push_back(claim_of(probe, method.reach_of(sample, place, loosening)));
     }
   }
 
@@ -215,13 +232,14 @@ Budget Auto::whole_budget(const Sample& sample, const Probes& probes) const {
   return budget;
 }
 
-double Auto::reach_of(const Sample& sample, PlaceId place) const {
+double Auto::reach_of(const Sample& sample, PlaceId place, double loosening) const {
   const ProbedPlace& probe = sample.places.at(place);
   if (sample.only_tightens) return probe.bound;
-  const Ladder ladder = probe.ladder;
-  const double next = ladder.empty()
-                          ? most_loosening * probe.bound
-                          : ladder[std::min(rung_within(ladder, probe.bound) + 1, ladder.size() - 1)];
+  double next = loosening * probe.bound;
+  if (const Ladder ladder = probe.ladder; !ladder.empty()) {
+    const std::size_t rung = std::max(rung_within(ladder, probe.bound) + 1, rung_within(ladder, next));
+    next = ladder[std::min(rung, ladder.size() - 1)];
+  }
   const auto known = places_.find(place);
   return std::max(next, known != places_.end() ? known->second.usual_bound : 0);
 }

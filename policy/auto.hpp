@@ -40,8 +40,8 @@ class Auto final : public Strategy {
   struct Probes;
   struct MatrixBudget;
 
-  /// The highest bound that this sample may give a place.
-  [[nodiscard]] double reach_of(const Sample& sample, PlaceId place) const;
+  /// The highest bound that this sample may give a place, whose bound may grow by the factor `loosening`.
+  [[nodiscard]] double reach_of(const Sample& sample, PlaceId place, double loosening) const;
   /// The share of the whole budget that the last sample foretold for this one's bounds.
   [[nodiscard]] double expected_load(const Sample& sample) const;
   /// One for each weight matrix that is large and noisy enough to be protected on its own.

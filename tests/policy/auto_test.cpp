@@ -103,7 +103,7 @@ TEST(Auto, AtAFixedRateASampleTakesOneBitAwayAtMostAndAddsAsManyAsItMust) {
   };
   EXPECT_EQ(width_after(0.019), 4);
   EXPECT_EQ(width_after(0.1), 6);
-  for (const int width : {5, 4, 3, 2, 2}) EXPECT_EQ(width_after(1e-9), width);
+  for (const int width : {5, 4, 3, 2, 2}) EXPECT_EQ(width_after(0), width);
 }
 
 TEST(Auto, DoubtsAVarianceAboveTheGradientsOwnEnergy) {
@@ -134,10 +134,22 @@ TEST(Auto, APlaceThatSwampsTheGradientIsFarFinerUntilItIsMeasuredAgain) {
 }
 
 TEST(Auto, AtMostDoublesABoundASample) {
-  Auto method(0.02);
-  EXPECT_FALSE(method.learn(sample_with(1e-9)).over_budget);
-  EXPECT_FLOAT_EQ(spec_of(method).bound, 0.4F);
-  EXPECT_FLOAT_EQ(spec_of(method, Role::attention).bound, 1.0F / 8);
+  for (const double noise : {0.0, 0.001}) {
+    Auto method(0.02);
+    EXPECT_FALSE(method.learn(sample_with(noise)).over_budget);
+    EXPECT_FLOAT_EQ(spec_of(method).bound, 0.4F);
+    EXPECT_FLOAT_EQ(spec_of(method, Role::attention).bound, 1.0F / 8);
+  }
+}
+
+TEST(Auto, LoosensFurtherWhileTheNoiseWouldStayWithinAnEighthOfThePlacesPart) {
+  for (const auto& [noise, factor] : {std::pair(0.0025 / 9, 3.0), std::pair(1e-9, 8.0)}) {
+    Sample sample = sample_with(noise);
+    sample.places[1].bound = 0.1;
+    Auto method(0.02);
+    method.learn(sample);
+    EXPECT_NEAR(spec_of(method).bound, 0.1 * factor, 1e-6);
+  }
 }
 
 TEST(Auto, ASampleOfUnusualValuesOnlyTightensAndTheNextMayUndoThat) {
