@@ -204,6 +204,22 @@ def test_one_tensor_of_the_logits_size_is_held_and_counted_even_in_a_sampled_ste
     assert outcome.of("step")[-1]["saved_bytes"] == pytest.approx(logits, rel=0.01)
 
 
+def test_a_sample_holds_no_error_for_each_block_where_the_stream_is_as_wide_as_the_logits() -> None:
+    rows, width = 32_768, 128
+
+    def peak_with(blocks: int) -> int:
+        stream = nn.Linear(4, width)(torch.randn(rows, 4))
+        for _ in range(blocks):
+            stream = stream + stream * 0.01
+        loss = F.cross_entropy(nn.Linear(width, width)(stream), torch.randint(width, (rows,)))
+        assert is_lean(loss)
+        return peak_growth(loss.backward)
+
+    policy = {"host_pool_size": "2MiB"}
+    shallow, deep = (run(lambda blocks=blocks: peak_with(blocks), policy).value for blocks in (2, 18))
+    assert deep < shallow + rows * width * 4
+
+
 @pytest.mark.parametrize("budget", [0.0002, 0.02])
 def test_the_probabilities_are_compressed_within_the_budget(budget: float) -> None:
     def work() -> float:

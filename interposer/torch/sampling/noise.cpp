@@ -92,7 +92,6 @@ void add_variance(const Rerun& rerun, std::size_t input_field) {
 
 /// For an input that a recipe computes. Its exact values would take a second run, and as much memory again.
 void inject_by_difference(const Rerun& rerun, std::size_t field, ErrorSource source, Errors& errors) {
-  rerun.saved(field).storage->offer(true);
   const Object perturbed = rerun.perturbed({&field, 1}).front().second;
   const Object layer = rerun.layer();
   const std::vector<Object> gradients = by_feature(rerun, rerun.gradients().front());
@@ -149,9 +148,14 @@ bool carry_through_product(const Rerun& rerun, Errors& errors) {
 
 void inject_by_product(const Rerun& rerun, const Perturbation& factor, ErrorSource source, Errors& errors) {
   if (is_among_widest(rerun, errors)) drop_restored_copies(rerun);
-  Object error = rerun.error_in(factor.fields.front(), false);
+  const std::size_t field = factor.fields.front();
+  const Object& exact = rerun.results().at(factor.input);
+  // The node's own result spares the memory of the exact factor.
+  const bool by_difference = is_differentiable(exact);
+  Object error = by_difference ? rerun.perturbed({&field, 1}).front().second : rerun.error_in(field, false);
   error = arithmetic().call("multiply"_name, error, rerun.gradients().front());
   error = rerun.fit(error, factor.input);
+  if (by_difference) error = arithmetic().call("add"_name, error, exact, -1);
   errors.deliver(source, rerun.node().inputs.at(factor.input), std::move(error));
 }
 
@@ -177,6 +181,14 @@ void inject(const Rerun& rerun, const Perturbation& perturbation, Errors& errors
     case Perturbation::Way::rerun:
       return inject_by_rerun(rerun, perturbation, source, errors);
   }
+}
+
+/// The one input whose error is still `width` values wide. Past a layer or a fork it is so by coincidence,
+/// and to follow it down a residual stream would leave an error waiting at every block.
+std::optional<std::size_t> input_to_follow(const Node& node, const Gradients& carried, std::uint64_t width) {
+  const auto is_wide = [&](const Object& error) { return !error.is_none() && count_of(error) == width; };
+  if (node.op->weight || std::ranges::count_if(carried, is_wide) != 1) return std::nullopt;
+  return static_cast<std::size_t>(std::ranges::find_if(carried, is_wide) - carried.begin());
 }
 
 }  // namespace
@@ -233,15 +245,13 @@ void deliver_at_once(const PassGraph& pass, ErrorSource source, Input edge, Obje
     if (carried.empty()) return errors.hold(edge, std::move(error));
     error = {};
     source = {ErrorSource::Kind::node, number};
+    const auto followed = input_to_follow(pass.node(number), carried, width);
+    if (followed) {
+      edge = pass.node(number).inputs.at(*followed);
+      error = std::exchange(carried[*followed], Object::none());
+    }
     for (std::size_t input = 0; input < carried.size(); ++input) {
-      const Input& next = pass.node(number).inputs.at(input);
-      const bool stays_wide = !error && !carried[input].is_none() && count_of(carried[input]) == width;
-      if (stays_wide) {
-        edge = next;
-        error = std::move(carried[input]);
-      } else {
-        errors.deliver(source, next, std::move(carried[input]));
-      }
+      errors.deliver(source, pass.node(number).inputs.at(input), std::move(carried[input]));
     }
     if (!error) return;
   }

@@ -19,8 +19,8 @@ void pass_on(const Rerun& rerun, Gradients carried, Errors& errors);
 /// Carries the errors that await a node through it, unless that cannot be done yet, or at all.
 void carry_errors(const Rerun& rerun, Errors& errors);
 
-/// As `Errors::deliver`, but for as long as the error stays this wide, it is carried on at once, ahead of the
-/// real gradient. So the two need never be held together.
+/// As `Errors::deliver`, but up to the next layer, and while it stays this wide, the error is carried on at
+/// once, ahead of the real gradient. So the two need never be held together.
 void deliver_at_once(const PassGraph& pass, ErrorSource source, Input edge, Object error, Errors& errors);
 
 /// Once a node has run: passes on the errors that still await it, and adds those of its own saved tensors.

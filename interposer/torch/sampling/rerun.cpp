@@ -4,6 +4,7 @@
 #include <memory>
 #include <set>
 #include <string>
+#include <utility>
 
 #include "interposer/torch/graph/autograd.hpp"
 #include "interposer/torch/hooks/tap.hpp"
@@ -26,12 +27,15 @@ bool is_number(const Object& packed) {
   return packed.inherits(internals().tensor_class) && packed.call("dim"_name).as<int>() == 0;
 }
 
+std::vector<Saved*> proved_sources_of(const Saved& saved) {
+  if (!saved.storage || !saved.storage->derivation() || !saved.storage->derivation()->is_proved()) return {};
+  return saved.storage->derivation()->saved_sources();
+}
+
 /// Adds the probed records whose error reaches this tensor: its own, or those that its recipe reads.
 void add_probed_records(const Saved& saved, std::set<TensorId>& records) {
   if (is_probed(saved)) records.insert(saved.storage->id());
-  if (!saved.storage || !saved.storage->derivation() || !saved.storage->derivation()->is_proved()) return;
-  for (const Saved* source : saved.storage->derivation()->saved_sources())
-    add_probed_records(*source, records);
+  for (const Saved* source : proved_sources_of(saved)) add_probed_records(*source, records);
 }
 
 std::set<TensorId> probed_records_of(const Saved& saved) {
@@ -40,26 +44,43 @@ std::set<TensorId> probed_records_of(const Saved& saved) {
   return records;
 }
 
-/// Gives tensors as they would be if one record were perturbed.
+/// How often `record` is read to make this tensor, through any number of recipes.
+std::size_t reads_of(TensorId record, const Saved& saved) {
+  if (!saved.storage) return 0;
+  if (saved.storage->id() == record) return 1;
+  std::size_t reads = 0;
+  for (const Saved* source : proved_sources_of(saved)) reads += reads_of(record, *source);
+  return reads;
+}
+
+/// Gives tensors as they would be if one record were perturbed, which they read `reads` times in all.
 class Perturbing {
  public:
-  explicit Perturbing(TensorId record) : record_(record) {}
+  Perturbing(TensorId record, std::size_t reads) : record_(record), reads_left_(reads) {}
 
   Object values_of(Saved& saved) {
-    if (!probed_records_of(saved).contains(record_)) return read_as_node(saved);
+    if (reads_of(record_, saved) == 0) return read_as_node(saved);
     const std::shared_ptr<Storage> storage = saved.storage;
-    Object memory = storage->id() == record_ ? noisy_ : Object();
-    if (storage->id() != record_) {
-      memory = storage->derivation()->run([&](Saved& source) { return values_of(source); });
-    } else if (!memory) {
-      memory = noisy_ = perturbed_memory(*storage);
-    }
+    const Object memory = storage->id() == record_ ? read_noisy(*storage) : compute(*storage);
     saved.complete_layout();
     return saved.layout.view_of(memory, storage->device().object());
   }
 
  private:
+  /// The last reader takes it away, so that its memory is free after that.
+  Object read_noisy(Storage& storage) {
+    if (!noisy_) noisy_ = perturbed_memory(storage);
+    return --reads_left_ == 0 ? std::exchange(noisy_, {}) : noisy_;
+  }
+
+  Object compute(Storage& storage) {
+    const std::shared_ptr<Derivation> derivation = storage.derivation();
+    storage.offer(true);  // The exact result makes room for this one.
+    return derivation->run([&](Saved& source) { return values_of(source); });
+  }
+
   TensorId record_;
+  std::size_t reads_left_;
   Object noisy_;
 };
 
@@ -191,7 +212,10 @@ Object Rerun::fit(const Object& result, std::size_t input) const {
 }
 
 Perturbed Rerun::perturbed(std::span<const std::size_t> fields) const {
-  Perturbing perturbing(probed_record(fields.front()));
+  const TensorId record = probed_record(fields.front());
+  std::size_t reads = 0;
+  for (const std::size_t field : fields) reads += reads_of(record, saved(field));
+  Perturbing perturbing(record, reads);
   Perturbed stand_ins;
   for (const std::size_t field : fields)
     stand_ins.emplace_back(&saved(field), perturbing.values_of(saved(field)));

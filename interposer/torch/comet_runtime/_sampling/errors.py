@@ -12,16 +12,20 @@ from .. import _native
 from .layouts import as_floats, same_view
 
 
+def _may_reuse(own: Tensor) -> bool:
+    is_dense = own.untyped_storage().nbytes() == own.nbytes and 0 not in own.stride()
+    return is_dense and _native.is_sole_view(own)
+
+
 def add(own: Tensor, other: Tensor, times: int = 1) -> Tensor:
     """The caller gives up `own`, a result of `detach`. Its memory is reused if no other tensor shares it."""
-    is_dense = own.untyped_storage().nbytes() == own.nbytes and 0 not in own.stride()
-    reuses = is_dense and _native.is_sole_view(own)
-    return own.add_(other, alpha=times) if reuses else own.add(other, alpha=times)
+    return own.add_(other, alpha=times) if _may_reuse(own) else own.add(other, alpha=times)
 
 
 def multiply(own: Tensor, other: Tensor) -> Tensor:
-    """The caller gives up `own`, a result of `add`."""
-    return own.mul_(other) if (own.shape, own.dtype) == (other.shape, other.dtype) else own * other
+    """The caller gives up `own`, as for `add`."""
+    reuses = (own.shape, own.dtype) == (other.shape, other.dtype) and _may_reuse(own)
+    return own.mul_(other) if reuses else own * other
 
 
 def fit(result: Tensor, expected: Any) -> Tensor:
