@@ -205,7 +205,7 @@ def test_one_tensor_of_the_logits_size_is_held_and_counted_even_in_a_sampled_ste
 
 
 def test_a_sample_holds_no_error_for_each_block_where_the_stream_is_as_wide_as_the_logits() -> None:
-    rows, width = 32_768, 128
+    rows, width = 16_384, 256
 
     def peak_with(blocks: int) -> int:
         stream = nn.Linear(4, width)(torch.randn(rows, 4))
