@@ -1,5 +1,5 @@
 // The coders of bitmaps and fields. Each backend includes this file inside its own namespace, after
-// kernels.hpp, having defined `extract_bits` and `deposit_bits`.
+// kernels.hpp, having defined `extract_bits`, `deposit_bits` and `deposits_fast`.
 //
 // Halving replaces each pair of bits by their OR. A pair that is not 00 then needs its first bit, and its
 // second only if the first is set. Repeated, that comes close to the entropy of a sparse bitmap, and beats it
@@ -11,9 +11,40 @@ LIBCOMET_INLINE std::uint32_t ones_in(std::uint64_t word) {
   return static_cast<std::uint32_t>(__builtin_popcountll(word));
 }
 
+/// Moves the first bits of a word's pairs together, and apart again.
+struct PairsByInstruction {
+  LIBCOMET_INLINE static std::uint64_t gather(std::uint64_t word) { return extract_bits(word, first_bits); }
+  LIBCOMET_INLINE static std::uint64_t spread(std::uint64_t half) { return deposit_bits(half, first_bits); }
+};
+
+/// The same in five steps, each of which doubles or halves the length of the runs.
+struct PairsByShifts {
+  static constexpr std::array<std::uint64_t, 6> runs{first_bits,
+                                                     0x3333'3333'3333'3333,
+                                                     0x0F0F'0F0F'0F0F'0F0F,
+                                                     0x00FF'00FF'00FF'00FF,
+                                                     0x0000'FFFF'0000'FFFF,
+                                                     0x0000'0000'FFFF'FFFF};
+
+  LIBCOMET_INLINE static std::uint64_t gather(std::uint64_t word) {
+    word &= runs.front();
+#pragma GCC unroll 5
+    for (std::size_t step = 0; step < 5; ++step) word = (word | word >> (1U << step)) & runs[step + 1];
+    return word;
+  }
+
+  LIBCOMET_INLINE static std::uint64_t spread(std::uint64_t half) {
+    half &= runs.back();
+#pragma GCC unroll 5
+    for (std::size_t step = 1; step <= 5; ++step) half = (half | half << (32U >> step)) & runs[5 - step];
+    return half;
+  }
+};
+
 /// The first bit of each pair in two words.
+template <class Pairs>
 LIBCOMET_INLINE std::uint64_t firsts_of(std::uint64_t low, std::uint64_t high) {
-  return extract_bits(low, first_bits) | extract_bits(high, first_bits) << 32;
+  return Pairs::gather(low) | Pairs::gather(high) << 32;
 }
 
 inline std::uint32_t count_ones(const Bitmap& bits) {
@@ -50,7 +81,8 @@ inline void restore_bitmap(format::Transform transform, Bitmap& bits) {
   }
 }
 
-inline void write_bitmap(const Bitmap& bits, BitWriter& writer) {
+template <class Pairs>
+void write_bitmap(const Bitmap& bits, BitWriter& writer) {
   // Each level, and the first and second bits of the pairs that it stands for.
   std::array<Bitmap, format::max_depth + 1> levels;
   std::array<Bitmap, format::max_depth + 1> firsts;
@@ -64,8 +96,8 @@ inline void write_bitmap(const Bitmap& bits, BitWriter& writer) {
     for (std::size_t i = 0; i < bits.size() >> level; ++i) {
       const std::uint64_t low = levels[level - 1][2 * i];
       const std::uint64_t high = levels[level - 1][2 * i + 1];
-      const std::uint64_t first = firsts_of(low, high);
-      const std::uint64_t second = firsts_of(low >> 1, high >> 1);
+      const std::uint64_t first = firsts_of<Pairs>(low, high);
+      const std::uint64_t second = firsts_of<Pairs>(low >> 1, high >> 1);
       firsts[level][i] = first;
       seconds[level][i] = second;
       levels[level][i] = first | second;
@@ -93,7 +125,8 @@ inline void write_bitmap(const Bitmap& bits, BitWriter& writer) {
   writer = out;
 }
 
-inline bool read_bitmap(BitReader& reader, Bitmap& bits) {
+template <class Pairs>
+bool read_bitmap(BitReader& reader, Bitmap& bits) {
   BitReader in = reader;
   const auto transform = static_cast<format::Transform>(in.get(format::transform_bits));
   const std::uint32_t depth = in.get(format::depth_bits);
@@ -110,8 +143,8 @@ inline bool read_bitmap(BitReader& reader, Bitmap& bits) {
     for (std::size_t i = 0; i < bits.size() >> level; ++i) {
       const std::uint64_t first = firsts[i];
       const std::uint64_t second = deposit_bits(in.get_unmasked(ones_in(first)), first) | (pairs[i] ^ first);
-      bits[2 * i] = deposit_bits(first, first_bits) | deposit_bits(second, ~first_bits);
-      bits[2 * i + 1] = deposit_bits(first >> 32, first_bits) | deposit_bits(second >> 32, ~first_bits);
+      bits[2 * i] = Pairs::spread(first) | Pairs::spread(second) << 1;
+      bits[2 * i + 1] = Pairs::spread(first >> 32) | Pairs::spread(second >> 32) << 1;
     }
   }
   restore_bitmap(transform, bits);
@@ -158,8 +191,8 @@ inline void read_field(BitReader& in, std::uint32_t bits, std::span<std::uint32_
 
 inline void set_bitmap_coder(Kernels& kernels) {
   kernels.count_ones = count_ones;
-  kernels.write_bitmap = write_bitmap;
-  kernels.read_bitmap = read_bitmap;
+  kernels.write_bitmap = deposits_fast() ? write_bitmap<PairsByInstruction> : write_bitmap<PairsByShifts>;
+  kernels.read_bitmap = deposits_fast() ? read_bitmap<PairsByInstruction> : read_bitmap<PairsByShifts>;
   kernels.write_field = write_field;
   kernels.read_field = read_field;
 }

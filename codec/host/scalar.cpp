@@ -10,6 +10,7 @@ namespace {
 
 using format::deposit_bits;
 using format::extract_bits;
+bool deposits_fast() { return false; }
 
 #include "codec/host/bitmap-inl.hpp"
 #include "codec/host/loops-inl.hpp"

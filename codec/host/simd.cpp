@@ -36,9 +36,12 @@ HWY_INLINE std::uint64_t extract_bits(std::uint64_t word, std::uint64_t mask) {
 HWY_INLINE std::uint64_t deposit_bits(std::uint64_t word, std::uint64_t mask) {
   return _pdep_u64(word, mask);
 }
+/// Before Zen 3, AMD runs those two instructions in microcode, at several cycles for each bit of the mask.
+bool deposits_fast() { return !__builtin_cpu_is("amdfam15h") && !__builtin_cpu_is("amdfam17h"); }
 #else
 using format::deposit_bits;
 using format::extract_bits;
+bool deposits_fast() { return false; }
 #endif
 
 #include "codec/host/bitmap-inl.hpp"
