@@ -164,7 +164,7 @@ TEST(Auto, ASampleOfUnusualValuesOnlyTightensAndTheNextMayUndoThat) {
   };
   EXPECT_NEAR(learn(1e-9, true), 0.2, 1e-6);
   EXPECT_NEAR(learn(0.18, true), 0.2 / 3, 1e-6);
-  EXPECT_NEAR(learn(1e-9, false), 0.2, 1e-6);
+  EXPECT_NEAR(learn(0, false), 0.2, 1e-6);
 }
 
 TEST(Auto, ASmallGradientIsNotSwamped) {
