@@ -3,8 +3,8 @@ add_library(comet_torch_tap OBJECT backward.cpp extension.cpp foreign_hooks.cpp 
 target_sources(comet_torch_tap PRIVATE python/object.cpp)
 target_sources(comet_torch_tap PRIVATE pytorch/internals.cpp pytorch/layout.cpp pytorch/unseen.cpp)
 target_sources(comet_torch_tap PRIVATE graph/autograd.cpp graph/stack.cpp)
-target_sources(comet_torch_tap PRIVATE hooks/labels.cpp hooks/pack.cpp hooks/saved.cpp hooks/streams.cpp hooks/tap.cpp
-                                       hooks/unpack.cpp hooks/workspace.cpp)
+target_sources(comet_torch_tap PRIVATE hooks/absence.cpp hooks/labels.cpp hooks/pack.cpp hooks/saved.cpp hooks/streams.cpp
+                                       hooks/tap.cpp hooks/unpack.cpp hooks/workspace.cpp)
 target_sources(comet_torch_tap PRIVATE sampling/coordinates.cpp sampling/draws.cpp sampling/earliest_layer.cpp
                                        sampling/errors.cpp sampling/layers.cpp sampling/noise.cpp sampling/pass_graph.cpp
                                        sampling/probe.cpp sampling/rerun.cpp sampling/sampling.cpp sampling/tensors.cpp)

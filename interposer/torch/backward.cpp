@@ -7,6 +7,7 @@
 
 #include "interposer/torch/foreign_hooks.hpp"
 #include "interposer/torch/graph/autograd.hpp"
+#include "interposer/torch/hooks/absence.hpp"
 #include "interposer/torch/hooks/labels.hpp"
 #include "interposer/torch/hooks/saved.hpp"
 #include "interposer/torch/hooks/tap.hpp"
@@ -87,6 +88,7 @@ class BackwardPass {
 
   /// It may be called after a `begin` that threw. `result` is the engine's, or empty if the pass failed.
   void end(const Object& result) {
+    absence_.end();
     --passes_from_python;
     if (is_paused_) --tap().paused_passes;
     if (kind_ == Kind::unannounced) return;
@@ -148,6 +150,7 @@ class BackwardPass {
     kind_ = Kind::step;
     ++tap().running_passes;
     if (can_sample) start_probe(request);
+    if (can_sample) absence_.begin();
   }
 
   static void conclude(bool is_complete) {
@@ -167,6 +170,7 @@ class BackwardPass {
   bool is_paused_ = false;
   Kind kind_ = Kind::unannounced;
   std::shared_ptr<NestedPass> nested_;
+  HookAbsence absence_;
 };
 
 }  // namespace

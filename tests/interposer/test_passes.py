@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import subprocess
 import sys
@@ -179,6 +180,35 @@ def test_the_budget_is_kept_and_used(name: str) -> None:
 
 
 @pytest.mark.skipif(IS_OLD, reason=LACKS_PARTS)
+def hooks_on_top() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="PyTorch does not show its stack of hooks")
+@pytest.mark.parametrize("saves_from", [None, 20])
+def test_the_hooks_sit_out_passes_that_save_nothing(saves_from: int | None) -> None:
+    def work() -> list[bool]:
+        layer, had_hooks = nn.Linear(8, 8), []
+
+        def look(_: Tensor) -> None:
+            had_hooks.append(hooks_on_top())
+            with torch.set_grad_enabled(saves_from is not None and len(had_hooks) > saves_from):
+                layer(torch.ones(8)).tanh()
+            if len(had_hooks) == 19:
+                raise KeyboardInterrupt
+
+        for _ in range(40):
+            hidden = layer(torch.ones(8)).tanh()
+            hidden.register_hook(look)
+            with contextlib.suppress(KeyboardInterrupt):
+                hidden.sum().backward()
+            assert hooks_on_top()
+        return had_hooks
+
+    later = saves_from is not None
+    assert run(work, "auto").value == [True] * 17 + [False] * 16 + [True] + [later] * 6
+
+
 def test_weight_passes_are_no_steps_of_their_own() -> None:
     assert len(run(noise_of, "auto", split, 2).of("step")) == 2 + 6
 

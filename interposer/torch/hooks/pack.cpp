@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "interposer/torch/hooks/absence.hpp"
 #include "interposer/torch/hooks/labels.hpp"
 #include "interposer/torch/hooks/tap.hpp"
 #include "interposer/torch/pytorch/unseen.hpp"
@@ -62,6 +63,7 @@ void follow_in_graph(Saved& saved, const Object& tensor, Storage& storage, std::
   const NodeNumber first_incomplete = caller.has_node ? saved.node : next;
   extend_graph(producer.node, producer.input, first_incomplete, next);
   saved.is_weight = is_made_of_weights(thread.step.graph(), producer.input);
+  if (caller.saver == Saver::reentrant_checkpoint) expect_saves_in_backward();
   thread.checkpoints.note_save(caller.saver, first_incomplete);
   if (caller.saver == Saver::node) {
     note_shortcut(saved, producer.node, producer.input);
@@ -74,6 +76,7 @@ void follow_in_graph(Saved& saved, const Object& tensor, Storage& storage, std::
 
 void follow(Saved& saved, const Object& tensor, const Producer& producer) {
   if (tap().needs_context) tap().send_context();
+  if (tap().running_passes > 0) expect_saves_in_backward();
   const auto storage = Storage::of(tensor.call("untyped_storage"_name));
   const std::size_t whole = storage->size();
   // A batch may be a slice of the whole data set. The core learns the true size if that is let go.

@@ -34,6 +34,11 @@ class Internals {
   /// Whether a node shows what the pack hook returned, as it does from PyTorch 2.10 on.
   const bool shows_packed_objects = static_cast<bool>(c_module.lookup_optional("_autograd.SavedTensor.data"));
 
+  // The stack of saved-tensor hooks, before the adapter wraps these. PyTorch shows its top from 2.8 on.
+  const Object push_hooks = c_module.lookup("_autograd._push_saved_tensors_default_hooks");
+  const Object pop_hooks = c_module.lookup("_autograd._pop_saved_tensors_default_hooks");
+  const Object top_hooks = c_module.lookup_optional("_autograd._top_saved_tensors_default_hooks");
+
   // The code of the Python functions that the tap looks for on the stack.
   const Object module_call = torch.lookup("nn.Module._wrapped_call_impl.__code__");
   const Object module_dispatch = torch.lookup("nn.Module._call_impl.__code__");
