@@ -44,13 +44,6 @@ std::optional<Reader> reader_of_sources(std::span<const Reader> readers, bool is
   return reader;
 }
 
-std::int64_t parts_of_proof(std::int64_t values, bool is_queued) {
-  constexpr std::int64_t smallest_part = 1 << 18;
-  constexpr std::int64_t most_parts = 16;
-  // The host would wait for each.
-  return is_queued ? 1 : std::clamp<std::int64_t>(values / smallest_part, 1, most_parts);
-}
-
 Proof Trust::next_proof(std::uint64_t step, bool must_keep_bits, bool is_queued) {
   ++uses_;
   if (!first_step_) first_step_ = whole_at_ = step;

@@ -35,10 +35,6 @@ struct RecipeChain {
 /// The least that a check of a few rows compares.
 inline constexpr std::int64_t spot_check_values = 2048;
 
-/// In how many parts a lossy policy compares this many values, so that a proof does not set the peak of
-/// memory.
-std::int64_t parts_of_proof(std::int64_t values, bool is_queued);
-
 /// How a recipe is compared with the real tensor, before that is let go.
 struct Proof {
   bool is_first = false;  ///< Whether its unknown number, and its amplification, are still to be found.

@@ -156,20 +156,6 @@ def test_a_recipe_that_is_wrong_or_turns_wrong_is_not_used(formula, start, polic
     assert all(recomputed_bytes(outcome)[:start])
 
 
-@pytest.mark.parametrize("row", [None, 0, 2000, -1])
-def test_a_proof_in_parts_misses_no_value(row):
-    def work():
-        weight = torch.ones(256, 256, requires_grad=True)
-        hidden = F.silu(torch.randn(4099, 256) @ weight)
-        if row is not None:
-            hidden.data[row, -1] += 1
-        loss = (hidden @ weight).sum()
-        del hidden
-        loss.backward()
-
-    assert recomputed_bytes(run(work, "auto")) == [4099 * 256 * 4 if row is None else 0]
-
-
 @pytest.mark.parametrize("policy", ["lossless", "auto"])
 def test_a_write_after_the_save_is_seen_as_in_plain_pytorch(policy):
     def forward(model, step):

@@ -34,14 +34,6 @@ bool is_abandoned(const Source& weight) {
   return internals().use_count(address_of(memory)) <= 2;
 }
 
-/// Parts may be rounded in another way than the whole, or not broadcast alike. Then the whole decides.
-bool agrees_throughout(const Evidence& whole, double unknown) {
-  bool do_parts_agree = false;
-  if (is_lossy(tap().core.settings().method))
-    tap().fault_in([&] { do_parts_agree = whole.agrees_in_parts(unknown); });
-  return do_parts_agree || whole.has_same_bits(unknown);
-}
-
 [[noreturn]] void refuse_changed(const Source& weight) {
   const Object shape = weight.object.attr("shape"_name);
   const std::string message =
@@ -130,7 +122,7 @@ bool Derivation::prove_first(const Evidence& whole, const Proof& proof) {
     const auto solved = whole.solve(*reader_of_unknown_);
     if (!solved) return false;
     trust_.unknown = unknown_ = *solved;
-  } else if (!agrees_throughout(whole, unknown_)) {
+  } else if (!whole.has_same_bits(unknown_)) {
     return false;
   }
   if (!proof.is_first || tap().core.settings().method == Method::lossless) return true;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <optional>
 
 #include "codec/format/dither.hpp"
 #include "interposer/torch/hooks/saved.hpp"
@@ -44,48 +43,30 @@ Object with_trial_error(const Object& source) {
 
 }  // namespace
 
-Evidence Evidence::narrowed(std::size_t from_end, std::int64_t start, std::int64_t length) const {
-  Evidence part = *this;
-  const auto narrow = [&](Object& tensor) {
-    const std::vector<std::int64_t> shape = shape_of(tensor);
-    const std::int64_t size = layout.shape[layout.shape.size() - from_end];
-    if (shape.size() < from_end || shape[shape.size() - from_end] != size) return;
-    tensor = tensor.call("narrow"_name, -static_cast<std::int64_t>(from_end), start, length);
-  };
-  narrow(part.real);
-  std::ranges::for_each(part.sources, narrow);
-  return part;
-}
-
 Evidence Evidence::excerpt(std::uint64_t seed) const {
-  std::optional<Evidence> part(*this);
+  Evidence part = *this;
+  if (!works_by_rows) return part;
+  std::vector<std::vector<std::int64_t>> shapes;
+  std::ranges::transform(sources, std::back_inserter(shapes), shape_of);
   std::int64_t values = layout.shape.empty() ? 1 : layout.shape.back();
-  for (std::size_t from_end = 2; works_by_rows && from_end <= layout.shape.size(); ++from_end) {
+  // Broadcasting aligns shapes at their ends, so dimensions are counted from there.
+  for (std::size_t from_end = 2; from_end <= layout.shape.size(); ++from_end) {
     const std::int64_t size = layout.shape[layout.shape.size() - from_end];
     const std::int64_t length = std::min(size, (spot_check_values + values - 1) / values);
     values *= length;
     if (length == size) continue;
     const std::uint64_t start =
         format::mix64(seed * layout.shape.size() + from_end) % static_cast<std::uint64_t>(size - length + 1);
-    part.emplace(part->narrowed(from_end, static_cast<std::int64_t>(start), length));
+    const auto narrow = [&](Object& tensor) {
+      tensor = tensor.call("narrow"_name, -static_cast<std::int64_t>(from_end), start, length);
+    };
+    narrow(part.real);
+    for (std::size_t index = 0; index < shapes.size(); ++index) {
+      const auto& shape = shapes[index];
+      if (shape.size() >= from_end && shape[shape.size() - from_end] == size) narrow(part.sources[index]);
+    }
   }
-  return *part;
-}
-
-bool Evidence::agrees_in_parts(double unknown) const {
-  const std::vector<std::int64_t>& shape = layout.shape;
-  const std::int64_t parts = parts_of_proof(real.call("numel"_name).as<std::int64_t>(), is_queued);
-  if (!works_by_rows || shape.size() < 2 || parts == 1) return false;
-  const auto longest = std::max_element(shape.begin(), shape.end() - 1);
-  const auto from_end = static_cast<std::size_t>(shape.end() - longest);
-  const std::int64_t length = (*longest + parts - 1) / parts;
-  for (std::int64_t start = 0; start < *longest; start += length) {
-    const Evidence part = narrowed(from_end, start, std::min(length, *longest - start));
-    const Object result = program.run(part.sources, unknown).call("type_as"_name, real);
-    // `equal` compares the shapes too.
-    if (!bits_of(result).call("equal"_name, bits_of(part.real)).as<bool>()) return false;
-  }
-  return true;
+  return part;
 }
 
 Object Evidence::differs(double unknown) const {

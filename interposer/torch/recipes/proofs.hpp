@@ -21,9 +21,6 @@ struct Evidence {
   bool works_by_rows = false;
   bool is_queued = false;  ///< Whether they are on a device that works behind the host.
 
-  /// The same for a range of one dimension. Broadcasting aligns shapes at their ends, so it is counted from
-  /// there.
-  [[nodiscard]] Evidence narrowed(std::size_t from_end, std::int64_t start, std::int64_t length) const;
   /// The same for a few rows, which `seed` picks; or all of it again, if the recipe does not work by rows.
   [[nodiscard]] Evidence excerpt(std::uint64_t seed) const;
   /// A tensor of one value on the device: whether the recipe's result differs from the real one. It does not
@@ -32,8 +29,6 @@ struct Evidence {
   /// These wait for a GPU, with no lock held. `has_same_bits` is only for the whole.
   [[nodiscard]] bool has_same_values(double unknown) const;
   [[nodiscard]] bool has_same_bits(double unknown) const;
-  /// Compares every value, and holds only a part of the result at a time. False if it cannot tell that way.
-  [[nodiscard]] bool agrees_in_parts(double unknown) const;
   /// The value of the unknown number, which `reader` takes, that gives the real tensor's bits.
   [[nodiscard]] std::optional<double> solve(const Operator& reader) const;
   /// The relative error of the result, over that of the sources with these indices.
