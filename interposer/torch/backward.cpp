@@ -149,8 +149,11 @@ class BackwardPass {
     }
     kind_ = Kind::step;
     ++tap().running_passes;
-    if (can_sample) start_probe(request);
-    if (can_sample) absence_.begin();
+    if (!can_sample) return;
+    start_probe(request);
+    // A sample runs code and fills buffers that the process has not needed yet.
+    if (Core::Locked(tap().core).sampler().is_sampling()) tap().core.pool().discard_warm();
+    absence_.begin();
   }
 
   static void conclude(bool is_complete) {

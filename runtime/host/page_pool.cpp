@@ -146,6 +146,12 @@ void PagePool::release(void* pointer) noexcept {
   }
 }
 
+void PagePool::discard_warm() noexcept {
+  const std::lock_guard lock(mutex_);
+  for (const Position warm : warm_) discard(warm);
+  warm_.clear();
+}
+
 std::size_t PagePool::warm_bytes() {
   const std::lock_guard lock(mutex_);
   return warm_.size() * granule;

@@ -43,6 +43,8 @@ class PagePool {
            zone_count * capacity_;
   }
   [[nodiscard]] std::size_t warm_bytes();
+  /// Before work that touches new memory outside the pool, which would come on top of the warm granules.
+  void discard_warm() noexcept;
 
   /// To be held across fork().
   std::mutex& mutex() { return mutex_; }

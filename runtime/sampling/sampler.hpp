@@ -55,6 +55,7 @@ class Sampler {
   Pass begin(const std::map<TensorId, Record>& records);
   /// After `begin` has given more than `plain`: the pass reads only these places. Returns what it is then.
   Pass narrow(const std::set<PlaceId>& read);
+  [[nodiscard]] bool is_sampling() const { return notes_->pass == Pass::sample; }
   /// A pass starts inside this one, and reads what has been saved since.
   void begin_nested(const std::map<TensorId, Record>& records);
   /// In place of `begin`, for a pass that cannot be sampled.

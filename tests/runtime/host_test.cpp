@@ -73,6 +73,17 @@ TEST(PagePool, KeepsOnlyItsLimitWarm) {
   EXPECT_EQ(resident_bytes(buffer, 6 * granule), 0);
 }
 
+TEST(PagePool, DiscardsWhatIsWarmAndNothingThatIsInUse) {
+  PagePool pool(32 * granule, 32 * granule);
+  void* kept = std::memset(pool.allocate(granule, working), 1, granule);
+  void* freed = std::memset(pool.allocate(2 * granule, working), 1, 2 * granule);
+  pool.release(freed);
+  pool.discard_warm();
+  EXPECT_EQ(pool.warm_bytes(), 0);
+  EXPECT_EQ(resident_bytes(freed, 2 * granule), 0);
+  EXPECT_EQ(resident_bytes(kept, granule), granule);
+}
+
 TEST(PagePool, KeepsNothingWarmThatANewBufferHasYetToFaultIn) {
   constexpr std::size_t size = 3 * granule;
   for (const bool is_written : {false, true}) {

@@ -321,8 +321,9 @@ void Storage::recompute() {
   Core::Locked(tap().core).runtime().note_recomputed(id_, clock.seconds() - reading_seconds);
   point_views_at(views, memory, {});
   hold(std::move(memory));
-  // The node that needs these comes after two others, whose working set they would add to.
-  if (!serves_recipe_) return;
+  // The node that needs these comes after two others, whose working set they would add to. In a sampled step,
+  // which has the highest peak, even one other is reason to restore them again.
+  if (!serves_recipe_ && !Core::Locked(tap().core).sampler().is_sampling()) return;
   for (const auto& source : restored) {
     if (!source->derivation_) source->offer(true);
   }

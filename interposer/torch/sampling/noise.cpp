@@ -134,6 +134,7 @@ bool carry_through_product(const Rerun& rerun, Errors& errors) {
       !is_among_widest(rerun, errors)) {
     return false;
   }
+  drop_restored_copies(rerun);
   const Object error = errors.take(rerun.number()).at(0);
   for (const std::size_t input : {0U, 1U}) {
     Object carried = error.call("mul"_name, rerun.value(input == 0 ? "other" : "self"));
