@@ -100,10 +100,11 @@ def feature_map_with_a_huge_column(z):
     return F.gelu((z + 1e4 * (torch.arange(WIDTH) == 0)).view(1, 1, -1, WIDTH))
 
 
-def errors_of(loss, steps):
+def errors_of(loss, steps, is_whole_pass=False):
     def gradient(layer, seed):
         torch.manual_seed(seed)
-        return torch.autograd.grad(loss(layer, rows()).mean(), layer.weight)
+        wanted = [layer.weight, layer.bias] if is_whole_pass else [layer.weight]
+        return torch.autograd.grad(loss(layer, rows()).mean(), wanted)[:1]
 
     layer, errors = nn.Linear(WIDTH, WIDTH), []
     for step in range(steps):
@@ -187,7 +188,8 @@ def test_a_hazard_that_only_a_sample_shows_is_mended_by_one():
             x
         )  # Whole layers cancel.
 
-    errors = run(errors_of, "auto", loss, 4).value
+    # PyTorch 2.4 does not show enough to sample a pass that leaves out the bias.
+    errors = run(errors_of, "auto", loss, 4, torch.__version__ < "2.5").value
     assert errors[0] > 0.25
     assert all(error < 0.15 for error in errors[1:])
 

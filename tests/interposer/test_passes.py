@@ -179,7 +179,6 @@ def test_the_budget_is_kept_and_used(name: str) -> None:
     assert outcome.of("sample")[-1]["measured_noise"] > BUDGET / 20
 
 
-@pytest.mark.skipif(IS_OLD, reason=LACKS_PARTS)
 def hooks_on_top() -> bool:
     return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
@@ -209,6 +208,7 @@ def test_the_hooks_sit_out_passes_that_save_nothing(saves_from: int | None) -> N
     assert run(work, "auto").value == [True] * 17 + [False] * 16 + [True] + [later] * 6
 
 
+@pytest.mark.skipif(IS_OLD, reason=LACKS_PARTS)
 def test_weight_passes_are_no_steps_of_their_own() -> None:
     assert len(run(noise_of, "auto", split, 2).of("step")) == 2 + 6
 
