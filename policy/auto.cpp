@@ -13,8 +13,8 @@ constexpr double usual_budget = 0.02;
 constexpr double lowest_bound = 0x1p-14;
 // Sensitivity is measured near the current bound, and says less about bounds far above it.
 constexpr double usual_loosening = 2;
-// A bound may still grow further, up to this factor, while its noise would stay within a slight share of its
-// part of the budget. The early steps would otherwise set the job's peak of memory.
+// One that started cautious may still grow further, up to this factor, while its noise would stay within a
+// slight share of its part of the budget. The early steps would otherwise set the job's peak of memory.
 constexpr double most_loosening = 8;
 constexpr double slight_share = 1.0 / 8;
 // How many budgets' worth of noise one weight matrix may get, against its own variance.
@@ -140,7 +140,9 @@ struct Auto::Probes {
     for (const auto& [place, probe] : sample.places) all_values += std::max(probe.values, 1.0);
     for (const auto& [place, probe] : sample.places) {
       const double noise = sensitivities[claim_of_place.at(place)] * probe.bound * probe.bound;
-      const double loosening = loosening_for(noise, method.budget_ * probe.values / all_values);
+      const double loosening = probe.starts_cautious
+                                   ? loosening_for(noise, method.budget_ * probe.values / all_values)
+                                   : usual_loosening;
       claims.push_back(claim_of(probe, method.reach_of(sample, place, loosening)));
     }
   }
@@ -170,10 +172,13 @@ Proposal Auto::propose(const Request& request) const {
   double swing = 1;
   bool pointwise = false;
   bool unknown = false;
+  bool starts_cautious = true;
   for (const Reader& reader : request.readers) {
     const Limits own = limits_of(reader.role);
     limits = {std::min(limits.first, own.first * scale), std::min(limits.highest, own.highest * scale)};
     if (reader.role == Role::batch_norm) swing = batch_norm_swing;
+    // These start near their usual bounds, and grow severalfold more sensitive in the first steps.
+    starts_cautious &= reader.role != Role::convolution && reader.role != Role::batch_norm;
     // A region may take a logarithm of its input, or add a mask that dwarfs the other values.
     pointwise |= reader.role == Role::pointwise || is_checkpoint(reader);
     unknown |= reader.role == Role::unknown || reader.needs_sample;
@@ -199,7 +204,8 @@ Proposal Auto::propose(const Request& request) const {
           .highest_bound = limits.highest,
           .swing = swing,
           .ladder = ladder,
-          .is_provisional = margin > 1};
+          .is_provisional = margin > 1,
+          .starts_cautious = starts_cautious};
 }
 
 std::vector<Auto::MatrixBudget> Auto::matrix_budgets(const Sample& sample, const Probes& probes) const {

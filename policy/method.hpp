@@ -33,7 +33,8 @@ struct Proposal {
   double swing = 1;           ///< How much more noise than a sample shows is to be planned for.
   std::shared_ptr<const std::vector<float>> channel_bounds;  ///< What `spec.channels` points into.
   Ladder ladder;                                             ///< The bounds that `probe` can have.
-  bool is_provisional = false;  ///< Whether `spec` is far finer than the next sample is likely to make it.
+  bool is_provisional = false;   ///< Whether `spec` is far finer than the next sample is likely to make it.
+  bool starts_cautious = false;  ///< Whether its first bound allows for outliers that it may not have.
 };
 
 /// What a method needs from backward passes, and how often. Intervals count the steps that use a place.

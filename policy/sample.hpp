@@ -42,6 +42,7 @@ struct ProbedPlace {
   double values = 0;      ///< Those that a tighter bound costs bits for: in the entropy format, not zeros.
   Ladder ladder;
   double largest = 0;  ///< Of their magnitudes.
+  bool starts_cautious = false;
 };
 
 struct ParameterSample {

@@ -172,6 +172,7 @@ void Sampler::add_probe(const Record& record, const Later<Statistics>& values) {
   place.ladder = choice.ladder;
   place.highest_bound = choice.highest_bound;
   place.swing = choice.swing;
+  place.starts_cautious = choice.starts_cautious;
   place.in_effect = choice.spec.encoding != Encoding::exact && choice.spec.bound == place.bound &&
                     (!record.reason() || record.reason() == Reason::observing);
   // Doubling a bound saves a bit on each value only while they have bits to lose, which probabilities do not.

@@ -103,7 +103,7 @@ TEST(Auto, AtAFixedRateASampleTakesOneBitAwayAtMostAndAddsAsManyAsItMust) {
   };
   EXPECT_EQ(width_after(0.019), 4);
   EXPECT_EQ(width_after(0.1), 6);
-  for (const int width : {5, 4, 3, 2, 2}) EXPECT_EQ(width_after(0), width);
+  for (const int width : {5, 4, 3, 2, 2}) EXPECT_EQ(width_after(1e-9), width);
 }
 
 TEST(Auto, DoubtsAVarianceAboveTheGradientsOwnEnergy) {
@@ -134,21 +134,24 @@ TEST(Auto, APlaceThatSwampsTheGradientIsFarFinerUntilItIsMeasuredAgain) {
 }
 
 TEST(Auto, AtMostDoublesABoundASample) {
-  for (const double noise : {0.0, 0.001}) {
-    Auto method(0.02);
-    EXPECT_FALSE(method.learn(sample_with(noise)).over_budget);
-    EXPECT_FLOAT_EQ(spec_of(method).bound, 0.4F);
-    EXPECT_FLOAT_EQ(spec_of(method, Role::attention).bound, 1.0F / 8);
-  }
+  Auto method(0.02);
+  EXPECT_FALSE(method.learn(sample_with(1e-9)).over_budget);
+  EXPECT_FLOAT_EQ(spec_of(method).bound, 0.4F);
+  EXPECT_FLOAT_EQ(spec_of(method, Role::attention).bound, 1.0F / 8);
 }
 
-TEST(Auto, LoosensFurtherWhileTheNoiseWouldStayWithinAnEighthOfThePlacesPart) {
-  for (const auto& [noise, factor] : {std::pair(0.0025 / 9, 3.0), std::pair(1e-9, 8.0)}) {
+TEST(Auto, ACautiousBoundGrowsFasterWhileItsNoiseIsSlightAndNotNone) {
+  for (const auto& [noise, factor] : {std::pair(0.001, 2), {0.0025 / 9, 3}, {1e-9, 8}, {0.0, 2}}) {
     Sample sample = sample_with(noise);
     sample.places[1].bound = 0.1;
+    sample.places[1].starts_cautious = true;
     Auto method(0.02);
     method.learn(sample);
     EXPECT_NEAR(spec_of(method).bound, 0.1 * factor, 1e-6);
+  }
+  for (const Role role : {Role::attention, Role::convolution, Role::batch_norm}) {
+    const std::vector<Reader> readers{{.place = 1, .role = role}};
+    EXPECT_EQ(Auto(0.02).propose({1000, readers}).starts_cautious, role == Role::attention);
   }
 }
 
@@ -164,7 +167,7 @@ TEST(Auto, ASampleOfUnusualValuesOnlyTightensAndTheNextMayUndoThat) {
   };
   EXPECT_NEAR(learn(1e-9, true), 0.2, 1e-6);
   EXPECT_NEAR(learn(0.18, true), 0.2 / 3, 1e-6);
-  EXPECT_NEAR(learn(0, false), 0.2, 1e-6);
+  EXPECT_NEAR(learn(1e-9, false), 0.2, 1e-6);
 }
 
 TEST(Auto, ASmallGradientIsNotSwamped) {
