@@ -13,6 +13,8 @@ using Copy = Block::Copy;
 
 // The operands of two threads' calls, a store in flight, and its scratch.
 constexpr std::size_t blocks_at_work = 8;
+// That room is looked after once activations hold a third of the device.
+constexpr std::size_t crowding_divisor = 3;
 
 }  // namespace
 
@@ -137,7 +139,8 @@ void Blocks::leave_alone(const Block& block, Reason reason) {
 }
 
 bool Blocks::may_store() const {
-  if (!was_full_) return true;
+  // Stored bytes alone can fill a device that has had room so far.
+  if (!was_full_ && runtime_.ledger().held() < pages_.capacity() / crowding_divisor) return true;
   std::size_t within_reach = pages_.spare();
   std::size_t largest = 0;
   for (const auto& [address, block] : blocks_) {
