@@ -25,6 +25,7 @@ include(cmake/install.cmake)
 
 if(LIBCOMET_TESTS)
   enable_testing()
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/offload)  # An `offload_dir` on a real disk, for tests and benchmarks.
   if(COMET_CUDA_VERSION AND TARGET comet_cuda_tap)
     add_subdirectory(examples/cudnn)
   endif()

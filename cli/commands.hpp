@@ -13,7 +13,7 @@ inline constexpr int exit_failure = 1;
 inline constexpr int exit_usage = 2;
 
 struct RunOptions {
-  std::optional<std::string> policy, report_directory;
+  std::optional<std::string> policy, memory_limit, report_directory;
   std::vector<std::string> command;
 };
 /// Returns only when the command cannot be started.

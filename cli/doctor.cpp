@@ -81,9 +81,8 @@ void check_core(Findings& findings, const fs::path& preload) {
 }
 
 void check_settings(Findings& findings) {
-  const char* policy = std::getenv("LIBCOMET_POLICY");
   try {
-    const Settings settings = load_settings(policy == nullptr ? "" : policy);
+    const Settings settings = settings_for(nullptr);
     Findings::say("Policy",
                   settings.source + (settings.method == Method::off ? ", which turns the library off" : ""));
   } catch (const PolicyError& error) {

@@ -59,6 +59,8 @@ void add_run(CLI::App& app, Invocation& in) {
       *in.add(app, "run", "Run a command with the library preloaded", [&] { return run_command(in.run); });
   add_text(run, "-p,--policy", in.run.policy,
            "A YAML file, or auto, lossless, comet, acgc, gist, observe or off", "POLICY");
+  add_text(run, "--memory-limit", in.run.memory_limit,
+           "The most that the job may take of its device, such as 20GiB or 90%", "SIZE");
   add_text(run, "--report-dir", in.run.report_directory, "Where reports go; empty for none", "DIR");
   run.footer("The command follows the options:\n  cometctl run --policy lossless -- python train.py");
 }

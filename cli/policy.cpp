@@ -13,8 +13,7 @@ namespace comet {
 namespace {
 
 Settings load(const std::optional<std::string>& policy) {
-  const char* from_environment = std::getenv("LIBCOMET_POLICY");
-  return load_settings(policy.value_or(from_environment == nullptr ? "" : from_environment));
+  return policy ? load_settings(*policy) : settings_for(nullptr);
 }
 
 }  // namespace

@@ -31,6 +31,10 @@ int run_command(const RunOptions& options) {
     load_settings(policy);  // A mistake stops the job here, and not once on each rank after start-up.
     setenv("LIBCOMET_POLICY", (find_preset(policy) != nullptr ? policy : absolute(policy)).c_str(), 1);
   }
+  if (options.memory_limit) {
+    parse_amount(*options.memory_limit, "--memory-limit");
+    setenv("LIBCOMET_MEMORY_LIMIT", options.memory_limit->c_str(), 1);
+  }
   if (options.report_directory) setenv("LIBCOMET_REPORT_DIR", absolute(*options.report_directory).c_str(), 1);
   add_to_preload(find_preload());
 

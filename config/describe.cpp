@@ -39,6 +39,9 @@ std::string literal(const Key& key) {
                           return bytes > 0 ? size_literal(bytes) + (bytes < 1024 ? "B" : "")
                                            : std::string("none");
                         },
+                        [](const slot::Directory& from) {
+                          return from.value->empty() ? "none" : string_literal(*from.value);
+                        },
                         [](const slot::Flag& from) { return std::string(*from.value ? "true" : "false"); },
                         [](const slot::Choice& from) { return std::string(from.names[from.current]); },
                         [](const slot::OneTreatment& from) { return use_literal(*from.value); },

@@ -7,7 +7,8 @@ namespace {
 constexpr std::array<std::string_view, 8> method_names{"auto", "lossless", "fixed",   "comet",
                                                        "acgc", "gist",     "observe", "off"};
 constexpr std::array<std::string_view, 3> format_names{"auto", "entropy", "fixed_rate"};
-constexpr std::array<std::string_view, 2> recompute_names{"auto", "none"};
+constexpr std::array<std::string_view, 3> recompute_names{"auto", "none", "all"};
+constexpr std::array<std::string_view, 3> offload_names{"auto", "none", "always"};
 constexpr std::array<std::string_view, 3> tap_names{"auto", "torch", "cuda"};
 constexpr std::array<std::string_view, 3> codec_names{"bounded", "autoquant", "autoquantz"};
 constexpr std::array<std::string_view, 4> precision_names{"exact", "fp16", "fp10", "fp8"};
@@ -32,8 +33,16 @@ std::vector<Key> keys_of(Settings& settings) {
        slot::Number{&s.gradient_noise, {0, 1, false}}},
       {"", "format", "entropy is smaller; fixed_rate never waits for a GPU, and auto takes it there.",
        choice(s.format, format_names)},
-      {"", "recompute", "auto computes the results of cheap operators again in backward, and stores less.",
+      {"", "recompute",
+       "auto computes cheap operators again in backward, and more to fit; all, whole blocks.",
        choice(s.recompute, recompute_names)},
+      {"", "offload", "Whether stored bytes move off the device; auto moves them only to fit.",
+       choice(s.offload, offload_names)},
+      {"", "offload_dir", "A directory on a fast disk, for bytes that move out of the host's memory.",
+       slot::Directory{&s.offload_dir}},
+      {"", "memory_limit",
+       "Do only what it takes to keep the whole job within this size, or share of the device.",
+       slot::SizeOrShare{&s.memory_limit}},
       {"", "memory_budget", "Compress only to keep saved tensors within this size, or share of the device.",
        slot::SizeOrShare{&s.memory_budget}},
       {"", "min_tensor_size", "A smaller tensor is left alone.", slot::Size{&s.min_tensor_size}},

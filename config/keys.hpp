@@ -43,6 +43,9 @@ struct Size {
 struct SizeOrShare {
   Amount* value;
 };
+struct Directory {
+  std::string* value;
+};
 struct Flag {
   bool* value;
 };
@@ -63,8 +66,8 @@ struct Key {
   std::string_view section;  ///< Empty at the top level.
   std::string_view name;
   std::string_view help;
-  std::variant<slot::Version, slot::Number, slot::Count, slot::Size, slot::SizeOrShare, slot::Flag,
-               slot::Choice, slot::OneTreatment, slot::Rules>
+  std::variant<slot::Version, slot::Number, slot::Count, slot::Size, slot::SizeOrShare, slot::Directory,
+               slot::Flag, slot::Choice, slot::OneTreatment, slot::Rules>
       slot;
 };
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <memory>
 #include <system_error>
 #include <vector>
@@ -60,6 +61,15 @@ Settings load_settings(const std::string& preset_or_path) {
     return parse_settings(preset->text, std::string(preset->name));
   }
   return parse_settings(read_policy(preset_or_path), preset_or_path);
+}
+
+Settings settings_for(const char* policy) {
+  if (policy == nullptr) policy = std::getenv("LIBCOMET_POLICY");
+  Settings settings = load_settings(policy != nullptr ? policy : "");
+  const char* limit = std::getenv("LIBCOMET_MEMORY_LIMIT");
+  if (limit != nullptr && *limit != '\0')
+    settings.memory_limit = parse_amount(limit, "LIBCOMET_MEMORY_LIMIT");
+  return settings;
 }
 
 }  // namespace comet

@@ -68,14 +68,23 @@ std::string without_backward(std::string op) {
   }
 }
 
-std::string read_pattern(const Value& value) {
-  const std::string expected = "one pattern, such as \"head.*\"";
+/// `if_several` is the hint for a list.
+std::string read_text(const Value& value, const std::string& expected, const std::string& if_several) {
   const std::string_view text = trimmed(value.node.text);
-  if (value.node.kind != YamlNode::Kind::scalar) value.refuse(expected, " Write one rule for each pattern.");
+  if (value.node.kind != YamlNode::Kind::scalar) value.refuse(expected, if_several);
   const bool curly = text.starts_with("\u201c") || text.starts_with("\u2018") || text.starts_with("\u201e");
   if (curly && !value.node.quoted) value.refuse(expected, " Replace the curly quotes with straight ones.");
   if (printable(text) != text) value.refuse(expected, " It is not plain UTF-8 text; save the file as UTF-8.");
   return std::string(text);
+}
+
+std::string read_pattern(const Value& value) {
+  return read_text(value, "one pattern, such as \"head.*\"", " Write one rule for each pattern.");
+}
+
+std::string read_directory(const Value& value) {
+  const std::string text = read_text(value, "a directory's path, or none", "");
+  return !value.node.quoted && same_name(text, "none") ? "" : text;
 }
 
 Match read_match(const Value& value) {
@@ -127,6 +136,7 @@ void assign(const Key& key, const Value& value) {
                  [&](const slot::Count& to) { *to.value = read_count(value, to.range); },
                  [&](const slot::Size& to) { *to.value = read_size(value); },
                  [&](const slot::SizeOrShare& to) { *to.value = read_amount(value); },
+                 [&](const slot::Directory& to) { *to.value = read_directory(value); },
                  [&](const slot::Flag& to) { *to.value = read_flag(value); },
                  [&](const slot::Choice& to) { to.set(read_choice(value, to.names)); },
                  [&](const slot::OneTreatment& to) { *to.value = read_treatment(value); },
@@ -170,6 +180,17 @@ void read_section(const Value& map, std::string_view section, const std::vector<
 }
 
 }  // namespace
+
+Amount parse_amount(std::string_view text, const std::string& source) {
+  try {
+    YamlNode node;
+    node.kind = YamlNode::Kind::scalar;
+    node.text = trimmed(text);
+    return read_amount({node, source});
+  } catch (const LineError& error) {
+    throw PolicyError(error.what());
+  }
+}
 
 Settings parse_settings(std::string_view text, const std::string& source) {
   try {

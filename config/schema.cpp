@@ -78,6 +78,9 @@ Json schema_of(const Key& key) {
                      [](const slot::Count& s) { return with_default(bounded("integer", s.range), *s.value); },
                      [](const slot::Size& s) { return with_default(size(), size_literal(*s.value)); },
                      [](const slot::SizeOrShare&) { return with_default(amount(), "none"); },
+                     [](const slot::Directory&) {
+                       return with_default({{"type", "string"}}, "none");
+                     },
                      [](const slot::Flag& s) {
                        return with_default({{"type", "boolean"}}, *s.value);
                      },

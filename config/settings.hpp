@@ -18,7 +18,10 @@ std::string_view name_of(Method method);
 enum class Format : std::uint8_t { automatic, entropy, fixed_rate };
 
 /// Which saved tensors are computed again in backward, and not stored.
-enum class Recompute : std::uint8_t { automatic, none };
+enum class Recompute : std::uint8_t { automatic, none, all };
+
+/// When stored bytes leave their device, for the host's memory or a file.
+enum class Offload : std::uint8_t { automatic, none, always };
 
 enum class TapChoice : std::uint8_t { automatic, torch, cuda };
 
@@ -64,6 +67,12 @@ struct GistSettings {
 struct Amount {
   std::uint64_t bytes = 0;
   double share = 0;
+
+  [[nodiscard]] bool is_set() const { return bytes > 0 || share > 0; }
+  /// In bytes, on a device of this size.
+  [[nodiscard]] std::uint64_t on(std::uint64_t capacity) const {
+    return bytes + static_cast<std::uint64_t>(share * static_cast<double>(capacity));
+  }
 };
 
 struct Settings {
@@ -72,7 +81,10 @@ struct Settings {
   double gradient_noise = 0.02;
   Format format = Format::automatic;
   Recompute recompute = Recompute::automatic;
-  Amount memory_budget;
+  Offload offload = Offload::automatic;
+  std::string offload_dir;  ///< Empty for no file.
+  Amount memory_limit;      ///< For the whole job.
+  Amount memory_budget;     ///< For its saved tensors alone.
   std::uint64_t min_tensor_size = std::uint64_t{64} << 10;
   double min_ratio = 1.2;
   /// The most freed host memory that is kept warm. 0 leaves the framework's allocator alone.

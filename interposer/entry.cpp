@@ -41,11 +41,6 @@ bool leave_to_cuda_tap(const Settings& settings, bool is_from_environment) {
 
 }  // namespace
 
-Settings settings_for(const char* policy) {
-  if (policy == nullptr) policy = std::getenv("LIBCOMET_POLICY");
-  return load_settings(policy != nullptr ? policy : "");
-}
-
 bool start_core(Settings settings, const std::string& tap, const std::string& framework) {
   const std::lock_guard lock(starting);
   if (the_core != nullptr) return false;

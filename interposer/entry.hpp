@@ -10,9 +10,7 @@ namespace comet {
 /// Null until it has been started. Never destroyed: tensors outlive static destructors.
 Core* running_core() noexcept;
 
-/// Null stands for LIBCOMET_POLICY. Throws PolicyError.
-Settings settings_for(const char* policy);
-/// False if there is a core already: a process has one tap.
+/// False if there is a core already: a process has one tap. Throws PolicyError.
 bool start_core(Settings settings, const std::string& tap, const std::string& framework);
 
 /// Returns whether the PyTorch tap is to run: not under `method: off`, nor where the CUDA tap takes the

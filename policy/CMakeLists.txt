@@ -5,13 +5,15 @@ target_sources(comet_policy PRIVATE lean_loss.cpp)
 
 target_sources(comet_policy PRIVATE operators/operator.cpp operators/table.cpp)
 
-target_sources(comet_policy PRIVATE graph/graph.cpp graph/hazards.cpp graph/readers.cpp graph/value_checks.cpp
-                                    graph/weights.cpp)
+target_sources(comet_policy PRIVATE graph/blocks.cpp graph/graph.cpp graph/hazards.cpp graph/readers.cpp
+                                    graph/value_checks.cpp graph/weights.cpp)
 
 target_sources(comet_policy PRIVATE probe/parameters.cpp probe/partial_passes.cpp probe/peak.cpp
                                     probe/perturbations.cpp probe/visits.cpp)
 
 target_sources(comet_policy PRIVATE recipes/recipe.cpp recipes/trust.cpp)
+
+target_sources(comet_policy PRIVATE limit/costs.cpp limit/forecast.cpp limit/headroom.cpp limit/planner.cpp)
 
 set(compiled_sources compiled/masks.cpp compiled/probe_plan.cpp compiled/roles.cpp compiled/steps.cpp
                      compiled/storage.cpp compiled/traced_graph.cpp)

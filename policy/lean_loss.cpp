@@ -38,9 +38,10 @@ std::optional<std::uint64_t> rows_in_loss_block(const LossFacts& loss) {
 }
 
 bool stores_probabilities(const Settings& settings, const Choice& choice, std::uint64_t block_bytes) {
-  // A budget that has room promises exact gradients, and a rule's bound was meant for log-probabilities.
-  return settings.method == Method::automatic && settings.memory_budget.bytes == 0 &&
-         settings.memory_budget.share == 0 && choice.ground == Ground::method &&
+  // A limit or a budget that has room promises exact gradients, and a rule's bound was meant for
+  // log-probabilities.
+  return settings.method == Method::automatic && !settings.memory_limit.is_set() &&
+         !settings.memory_budget.is_set() && choice.ground == Ground::method &&
          choice.spec.encoding != Encoding::exact && block_bytes >= settings.min_tensor_size;
 }
 

@@ -53,8 +53,7 @@ struct Reader {
   std::uint64_t channels = 0, channel_inner = 0, row_length = 0;
   bool may_write = false;     ///< Whether its backward may change the tensor.
   bool needs_sample = false;  ///< Whether its role's first bound could be unsafe here.
-  /// Whether it is `delicate` only because its error must agree with that of the tensor that it is computed
-  /// from.
+  /// Whether its strict role allows any error that agrees with that of the tensors that it is computed from.
   bool follows_its_source = false;
 };
 

@@ -21,7 +21,7 @@ enum class Reason : std::uint8_t {
   rule,            ///< A rule of the policy said so.
   observing,       ///< `method: observe`.
   unsupported,     ///< On a device, or in a kind of memory, that the library leaves alone.
-  within_budget,   ///< `memory_budget` has room for it.
+  within_budget,   ///< `memory_limit` or `memory_budget` has room for it.
   short_lived,     ///< Backward needs it before its memory could serve another tensor.
   other_use,       ///< Code that the CUDA tap cannot follow uses it too.
   device_full,     ///< There is no room for its stored bytes.
@@ -43,6 +43,7 @@ struct StepEvent {
   double sampling_seconds = 0;
   std::uint64_t recomputed_bytes = 0;  ///< Of `saved_bytes`: what recipes stand in for.
   double recompute_seconds = 0;        ///< To check recipes, and to run them.
+  std::uint64_t moved_bytes = 0;       ///< Stored off the device, and so not in `stored_bytes`.
   std::optional<std::uint64_t> device_peak_bytes;
 };
 

@@ -111,6 +111,7 @@ std::string step_line(const StepEvent& event, const Progress& progress) {
   json.set("uncompressed", uncompressed);
   json.set("in_use_bytes", event.in_use_bytes);
   json.set("recomputed_bytes", event.recomputed_bytes);
+  json.set("moved_bytes", event.moved_bytes);
   put_totals(json, event, progress);
   json.set("device_peak_bytes", event.device_peak_bytes);
   return json.text();

@@ -4,15 +4,19 @@
 #include <new>
 #include <utility>
 
+#include "runtime/host/system_memory.hpp"
+
 namespace comet {
 namespace {
 
 // Set while this thread holds a core's lock: a device may call back into a framework that collects garbage.
 thread_local bool inside = false;
 
-/// Backward frees all that a budget lets forward hold, and the next step would fault it in again.
+/// Backward frees all that a limit or a budget lets forward hold, and the next step would fault it in again.
 std::size_t warm_limit(const Settings& settings) {
-  return std::max(settings.host_pool_size, settings.host_pool_size + MemoryBudget(settings).limit());
+  const std::uint64_t capacity = host_memory().capacity;
+  return settings.host_pool_size +
+         std::max(settings.memory_limit.on(capacity), settings.memory_budget.on(capacity));
 }
 
 }  // namespace
@@ -69,6 +73,16 @@ void Core::forget(Handle handle) noexcept {
   }
 }
 
+bool Core::give_back() noexcept {
+  if (inside || !mutex_.try_lock()) return false;
+  inside = true;
+  drain_forgotten();
+  const bool has_freed = runtime_.give_back();
+  inside = false;
+  mutex_.unlock();
+  return has_freed;
+}
+
 void Core::drain_forgotten() noexcept {
   if (!has_forgotten_) return;
   std::vector<Handle> handles;
@@ -82,6 +96,7 @@ void Core::drain_forgotten() noexcept {
 
 void Core::before_fork() noexcept {
   mutex_.lock();
+  runtime_.tiers().before_fork();
   forgotten_mutex_.lock();
   pool_.mutex().lock();
 }
@@ -91,6 +106,7 @@ void Core::after_fork(bool in_child) noexcept {
     forked_ = true;
     workers_ = {};
     report_.forget_parent();
+    runtime_.tiers().restart_in_child();
     runtime_.ledger().restart_totals();
   }
   pool_.mutex().unlock();

@@ -40,6 +40,7 @@ class Core {
     Core& core_;
   };
 
+  /// Throws PolicyError.
   Core(Settings settings, RunInfo info);
 
   [[nodiscard]] const Settings& settings() const { return settings_; }
@@ -48,6 +49,10 @@ class Core {
 
   /// Never waits: a garbage collector may call it on any thread, at any moment.
   void forget(Handle handle) noexcept;
+
+  /// `Runtime::give_back`, from inside a framework's allocator. The thread that holds the lock may be waiting
+  /// for that allocator, so then this does nothing.
+  bool give_back() noexcept;
 
   void before_fork() noexcept;
   void after_fork(bool in_child) noexcept;

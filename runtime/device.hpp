@@ -16,6 +16,8 @@
 #include "codec/codec.hpp"
 #include "codec/spec.hpp"
 #include "codec/statistics.hpp"
+#include "runtime/device_full.hpp"
+#include "runtime/tiers/tier.hpp"
 
 namespace comet {
 
@@ -53,6 +55,8 @@ class Stored {
   [[nodiscard]] virtual std::size_t footprint() const = 0;
   /// Throws if it cannot give the values that were promised.
   virtual void restore(const Buffer& target) const = 0;
+  /// Where its bytes are. They may be put in other memory, and need be in none between two restores.
+  virtual std::span<Part> parts() { return {}; }
 };
 
 /// Asks for the magnitudes of a tensor that is stored with loss.
@@ -101,6 +105,15 @@ class Unavailable : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// The time that a device takes for what is queued on a stream between two points.
+class Timing {
+ public:
+  virtual ~Timing() = default;
+  virtual void stop() = 0;
+  /// Nothing until the device has passed both. It never waits.
+  virtual std::optional<double> seconds() = 0;
+};
+
 class Pending;
 
 struct StoreResult {
@@ -144,6 +157,21 @@ class Device {
   /// Value `i` belongs to channel `i / inner % channels`.
   virtual std::vector<Statistics> measure_channels(DType type, const Buffer& values, std::size_t channels,
                                                    std::uint64_t inner) = 0;
+
+  // These serve moving.
+  /// At least `size` bytes, for use on `stream`.
+  virtual Part allocate(std::size_t /*size*/, void* /*stream*/) {
+    throw Unavailable("nothing moves from this device");
+  }
+  /// One of the two may be on the host. Then the host is done with that one when this returns.
+  virtual void copy(const Buffer& /*source*/, const Buffer& /*target*/) {
+    throw Unavailable("nothing moves from this device");
+  }
+  /// The host's memory, as a tier behind this device. Null if it is the device's own, or out of its reach.
+  virtual Tier* host_tier() { return nullptr; }
+
+  /// Null if it cannot time its work.
+  virtual std::unique_ptr<Timing> start_timing(void* /*stream*/) { return nullptr; }
 
   // These never wait. As they stand, they serve a device with no queue.
   /// Of the latest watched tensors of this place, if any have been encoded since the last call.

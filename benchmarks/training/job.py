@@ -29,6 +29,17 @@ def narrow(tensor: Tensor) -> tuple[Tensor, torch.dtype]:
     return (tensor.bfloat16() if is_activation else tensor).detach(), tensor.dtype
 
 
+def compile_blocks(job: Job, activation_budget: float) -> None:
+    """It runs a pass, so that the compiler's own memory does not count as growth."""
+    import torch._functorch.config
+
+    torch._functorch.config.activation_memory_budget = activation_budget
+    for block in job.blocks:
+        block.compile()
+    job.loss().backward()
+    job.optimizer.zero_grad()
+
+
 def noise_of(job: Job) -> float:
     """The squared error that compression adds, over the variance of the exact gradient between batches."""
 
@@ -52,7 +63,10 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=12)
     parser.add_argument("--batch", type=int)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--saving", choices=("none", "checkpoint", "bf16"), default="none")
+    parser.add_argument(
+        "--saving", choices=("none", "checkpoint", "bf16", "cpu", "partition"), default="none"
+    )
+    parser.add_argument("--activation-budget", type=float, default=1, help="for the compiler's partitioner")
     parser.add_argument(
         "--learn", action="store_true", help="follow a schedule, then measure score and noise"
     )
@@ -67,7 +81,12 @@ def main() -> None:
     if options.saving == "checkpoint":
         for block in job.blocks:
             block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
-    hooks = torch.autograd.graph.saved_tensors_hooks(narrow, lambda packed: packed[0].to(packed[1]))
+    if options.saving == "partition":
+        compile_blocks(job, options.activation_budget)
+    hooks: dict[str, contextlib.AbstractContextManager[object]] = {
+        "bf16": torch.autograd.graph.saved_tensors_hooks(narrow, lambda packed: packed[0].to(packed[1])),
+        "cpu": torch.autograd.graph.save_on_cpu(),
+    }
     steps = options.steps
     schedule = torch.optim.lr_scheduler.LambdaLR(
         job.optimizer, lambda done: min(10 * (done + 1) / steps, 1 - done / steps) if options.learn else 1
@@ -80,7 +99,7 @@ def main() -> None:
             return
         start = time.perf_counter()
         job.optimizer.zero_grad()
-        with hooks if options.saving == "bf16" else contextlib.nullcontext():
+        with hooks.get(options.saving, contextlib.nullcontext()):
             loss = job.loss()
         loss.backward()
         job.optimizer.step()
@@ -90,6 +109,7 @@ def main() -> None:
             print(seconds[-1], loss.item(), flush=True)
     result = {
         "batch": options.batch or batch,
+        "start_mib": before,
         "growth_mib": resident_mib("VmHWM") - before,
         "step_s": statistics.median((seconds[1:] or seconds)[-5:]),
         "second_step_s": seconds[:2][-1],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import json
 import os
 import subprocess
@@ -14,6 +15,9 @@ from typing import Any, Iterable, Iterator, Sequence
 HERE = Path(__file__).resolve().parent
 DOCS = HERE.parents[1] / "docs"
 LIBRARY = Path(os.environ.get("LIBCOMET_BUILD_DIR", HERE.parents[1] / "build"), "libcomet.so")
+# glibc never gives memory back, so that no page faults twice; or it gives each tensor back at once.
+WARM_MALLOC: dict[str, Any] = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+LEAN_MALLOC: dict[str, Any] = {"MALLOC_MMAP_THRESHOLD_": "131072"}
 
 
 def command_of(*arguments: object) -> list[str]:
@@ -63,17 +67,20 @@ def replace_table(page: Path, name: str, text: str) -> None:
     page.write_text(head + start + text + end + tail)
 
 
-def scatter(path: Path, panels: dict[str, dict[str, tuple[float, float]]], axes: dict[str, Any]) -> None:
-    """One panel a model, and one point a contender."""
+def pyplot() -> Any:
+    """Set up to write SVG files that differ only where their figures do."""
     import matplotlib
 
     matplotlib.use("svg")
-    from matplotlib import pyplot
-
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "libcomet", "font.size": 9})
+    return importlib.import_module("matplotlib.pyplot")
+
+
+def scatter(path: Path, panels: dict[str, dict[str, tuple[float, float]]], axes: dict[str, Any]) -> None:
+    """One panel a model, and one point a contender."""
     columns = min(len(panels), 3)
     rows = -(-len(panels) // columns)
-    figure, grid = pyplot.subplots(
+    figure, grid = pyplot().subplots(
         rows, columns, figsize=(3.6 * columns + 2, 3.2 * rows), squeeze=False, layout="constrained"
     )
     names = list(dict.fromkeys(name for points in panels.values() for name in points))

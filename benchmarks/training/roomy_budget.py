@@ -10,10 +10,8 @@ import contextlib
 import statistics
 import subprocess
 
-from measuring import command_of, environment, table
+from measuring import WARM_MALLOC, command_of, environment, table
 
-# glibc never gives memory back, so that no page faults twice.
-WARM_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 WARM_UP = 2  # Steps.
 
 

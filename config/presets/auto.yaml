@@ -12,8 +12,17 @@ gradient_noise: 0.02
 format: auto
 
 # auto computes the results of cheap operators, such as norms and activations,
-# again in backward, and does not store them. none stores everything.
+# again in backward, and does not store them; and more only to meet a limit.
+# all computes whole blocks again, as checkpointing does. none stores everything.
 recompute: auto
+
+# Do only what it takes to keep the whole job within 20GiB, or 90% of the device.
+memory_limit: none
+
+# Stored bytes can move from a GPU to the host, and from the host to a file in offload_dir.
+# auto moves them only to meet a limit; or write always, or none.
+offload: auto
+offload_dir: none
 
 # Compress only as much as it takes to keep saved tensors within 6GiB, or 50% of the device.
 memory_budget: none

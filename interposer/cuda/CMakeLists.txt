@@ -22,7 +22,6 @@ add_library(
   hooks/imports.cpp
   hooks/libraries.cpp
   memory/blocks.cpp
-  memory/host_room.cpp
   memory/pages.cpp
   start.cpp
   training/activations.cpp

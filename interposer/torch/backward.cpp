@@ -8,6 +8,7 @@
 #include "interposer/torch/foreign_hooks.hpp"
 #include "interposer/torch/graph/autograd.hpp"
 #include "interposer/torch/hooks/absence.hpp"
+#include "interposer/torch/hooks/fitting.hpp"
 #include "interposer/torch/hooks/labels.hpp"
 #include "interposer/torch/hooks/saved.hpp"
 #include "interposer/torch/hooks/tap.hpp"
@@ -138,7 +139,8 @@ class BackwardPass {
   void announce_step(const PassRequest& request) {
     tap().send_context();
     offer_all();
-    keep_budget();
+    make_fit();
+    read_memory();
     // One pass at a time, and none whose own operators are being recorded.
     const bool can_sample = prepare_streams_for_backward() && tap().running_passes == 0 &&
                             !request.creates_graph && !internals().is_compiled_autograd();
@@ -161,6 +163,7 @@ class BackwardPass {
     ProbeOutcome probe;
     try {
       probe = finish_probe();
+      read_memory();
     } catch (const std::exception&) {
       end_in_core(false, 0);
       throw;

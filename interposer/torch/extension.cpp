@@ -68,6 +68,7 @@ void finish() {
   const python::WithoutGil writing;
   const Core::Locked locked(core());
   if (locked.runtime().ledger().totals().steps > 0) locked.runtime().warn_of_unmatched_rules();
+  locked.runtime().warn_of_missed_limit();
   locked.report().close(locked.runtime().ledger().totals());
 }
 
@@ -122,7 +123,7 @@ void define_names(const python::Module& module) {
   module.define<&release_lock>("release_lock");
   module.define<&holds_lock>("holds_lock");
 
-  module.define<&keep_weight_copies>("keep_weight_copies");
+  module.define<&keep_what_weights_make>("keep_what_weights_make");
   module.define<&pack>("pack");
   module.define<&unpack>("unpack");
   module.define<&run_backward>("run_backward");

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "interposer/torch/compiled/packed.hpp"
+#include "interposer/torch/hooks/fitting.hpp"
 #include "interposer/torch/hooks/pack.hpp"
 #include "interposer/torch/hooks/tap.hpp"
 #include "interposer/torch/pytorch/unseen.hpp"
@@ -123,7 +124,12 @@ Object lean_loss(const Object& arguments) {
     return Object::none();
   }
   std::optional<LossPlan> plan;
-  tap().run_guarded([&] { plan = plan_for(call); });
+  tap().run_guarded([&] {
+    // PyTorch's own loss holds two more tensors of this size as backward starts.
+    Core::Locked(tap().core).runtime().expect(2 * call.logits.attr("nbytes"_name).as<std::uint64_t>());
+    make_fit();
+    plan = plan_for(call);
+  });
   if (!plan) return Object::none();
   return loss_package().call("cross_entropy"_name, python::Class<LossPlan>::create(*plan), call.logits,
                              call.target, call.weight, call.reduction, call.ignore_index);

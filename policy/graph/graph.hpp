@@ -42,6 +42,13 @@ struct Reduction {
   bool covers_rows = false;  ///< Whether the last dimension is among those that it reduces.
 };
 
+/// Where a node lies among the model's blocks. See blocks.hpp.
+struct BlockPosition {
+  std::uint32_t depth = 0;   ///< Layers on the longest path that leads to its result.
+  std::uint32_t layers = 0;  ///< Those of them that come after the input of its block.
+  bool is_block_input = false;
+};
+
 struct Node {
   const Operator* op = &unlisted_operator();
   bool is_custom = false;  ///< Whether its backward is the program's own code.
@@ -51,6 +58,7 @@ struct Node {
   bool broadcasts = false;  ///< Of a product or a quotient, once it is labelled: one side is far smaller.
   bool has_spread_constant = false;  ///< Once it is labelled: see value_checks.hpp.
   Reduction reduction;
+  BlockPosition block;  ///< Set only under a policy that may compute whole blocks again.
   std::vector<Input> inputs;
   /// One for each name in `op->settings`. One that is a tensor, or was not given, is absent.
   std::vector<std::optional<Setting>> settings;

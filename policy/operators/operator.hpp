@@ -120,12 +120,17 @@ struct Operator {
   /// The arguments other than tensors that a sample needs to compute a layer's gradients, in the order of the
   /// schema. Unlike `settings`, they are read only in a sample.
   std::string_view layer_arguments;
-  /// If it is cheap: the call that computes its result again. That is ATen's operator, and then its
-  /// arguments.
-  ///   @self     Its next tensor input. If the node saved that, it did so under this name. `@*` is all, as a
-  ///   list. dim       An argument that the node saved. `alpha=` is passed by keyword. ?         A number
-  ///   that the node did not save. #shape, #dtype and #keep_scale: see policy/recipes/recipe.hpp.
+  /// The call that computes its result again: ATen's operator, and then its arguments.
+  /// - `@self` is its next tensor input. If the node saved that, it did so under this name.
+  /// - `@*` is all its tensor inputs, as a list.
+  /// - `+bias` is its next tensor input too, but one that the node never saves.
+  /// - `&running_mean` is a copy of a saved tensor, since the operator writes to it.
+  /// - `dim` is an argument that the node saved, and `?` a number that it did not.
+  /// - `#shape`, `#dtype`, `#keep_scale`, `#zero` and `#true`: see policy/recipes/recipe.hpp.
+  /// One that ends in `=` is passed by keyword.
   std::string_view replay;
+  /// Whether only a costly recipe may use `replay`: it takes long, or its input is seldom worth storing.
+  bool is_costly = false;
   /// The role of a saved tensor that a compiled backward graph passes to it. `saved` says that only for an
   /// operator which is itself a backward formula, such as convolution_backward.
   Role operand = Role::unknown;

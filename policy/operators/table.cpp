@@ -15,6 +15,7 @@ using namespace trait;
 constexpr SavedFields measure_all{"*", unknown};
 constexpr SavedFields keep_all_exact{"*", delicate};
 constexpr SavedFields scale_and_bias{"weight bias", weight};
+constexpr SavedFields attention_fields{"query key value output out", attention};
 
 }  // namespace
 
@@ -24,20 +25,38 @@ static const std::initializer_list<Operator> rows = {
   // Layers and products.
   {.autograd = "Convolution", .fx = "convolution convolution_backward", .cudnn = "cudnnConvolution",
    .saved = {{"input x", convolution}, scale_and_bias}, .traits = layer, .weight = 1,
-   .layer_arguments = "stride padding dilation transposed output_padding groups"},
+   .layer_arguments = "stride padding dilation transposed output_padding groups",
+   .replay = "convolution.default @input @weight +bias stride padding dilation transposed output_padding groups",
+   .is_costly = true},
   {.autograd = "Mm", .fx = "mm", .saved = {{"self", linear}, {"mat2", weight}},
-   .traits = layer | matrix_product | bilinear, .weight = 1, .operand = linear},
+   .traits = layer | matrix_product | bilinear, .weight = 1, .replay = "mm.default @self @mat2", .is_costly = true,
+   .operand = linear},
   {.autograd = "Addmm", .fx = "addmm", .saved = {{"mat1", linear}, {"mat2", weight}},
-   .traits = layer | matrix_product, .weight = 2, .layer_arguments = "alpha", .operand = linear},
+   .traits = layer | matrix_product, .weight = 2, .layer_arguments = "alpha",
+   .replay = "addmm.default +self @mat1 @mat2 beta= alpha=", .is_costly = true, .operand = linear},
   {.autograd = "Bmm", .fx = "bmm", .saved = {{"self mat2", product}}, .traits = layer | matrix_product | bilinear,
-   .operand = product},
+   .replay = "bmm.default @self @mat2", .is_costly = true, .operand = product},
   {.autograd = "GroupedMm", .saved = {{"self", linear}, {"mat2", weight}}, .traits = layer | matrix_product},
   {.autograd = "Baddbmm Addbmm", .saved = {{"batch1 batch2", product}}, .traits = layer | matrix_product},
-  {.autograd = "ScaledDotProductFlashAttentionForCpu ScaledDotProductFlashAttention "
-               "ScaledDotProductEfficientAttention ScaledDotProductCudnnAttention FlashAttention "
-               "EfficientAttention CudnnAttention",
-   .fx = "_scaled_dot_product*", .saved = {{"query key value output out", attention}}, .traits = layer,
-   .settings = "scale", .operand = attention},
+  // Attention with dropout of its own is never replayed, since it would draw new numbers.
+  {.autograd = "ScaledDotProductFlashAttentionForCpu", .saved = {attention_fields}, .traits = layer,
+   .settings = "scale dropout_p",
+   .replay = "_scaled_dot_product_flash_attention_for_cpu.default @query @key @value #zero is_causal @attn_mask= "
+             "scale=", .is_costly = true},
+  {.autograd = "ScaledDotProductFlashAttention", .saved = {attention_fields}, .traits = layer,
+   .settings = "scale dropout_p",
+   .replay = "_scaled_dot_product_flash_attention.default @query @key @value #zero is_causal scale=",
+   .is_costly = true},
+  {.autograd = "ScaledDotProductEfficientAttention", .saved = {attention_fields}, .traits = layer,
+   .settings = "scale dropout_p",
+   .replay = "_scaled_dot_product_efficient_attention.default @query @key @value @attn_bias #true #zero is_causal "
+             "scale=", .is_costly = true},
+  {.autograd = "ScaledDotProductCudnnAttention", .saved = {attention_fields}, .traits = layer,
+   .settings = "scale dropout_p",
+   .replay = "_scaled_dot_product_cudnn_attention.default @query @key @value @attn_bias #true #zero is_causal "
+             "scale=", .is_costly = true},
+  {.autograd = "FlashAttention EfficientAttention CudnnAttention", .fx = "_scaled_dot_product*",
+   .saved = {attention_fields}, .traits = layer, .settings = "scale", .operand = attention},
   {.autograd = "Mv Addmv", .saved = {measure_all}, .traits = layer | matrix_product},
   {.autograd = "Dot", .saved = {measure_all}, .traits = layer | matrix_product},
   {.autograd = "Addr", .saved = {measure_all}},
@@ -59,13 +78,18 @@ static const std::initializer_list<Operator> rows = {
   {.fx = "inductor_rand*", .traits = runs_once},
 
   // Normalisations.
-  {.autograd = "NativeBatchNorm NativeBatchNormLegit NativeBatchNormLegitNoTraining BatchNormWithUpdate "
-               "BatchNormNoUpdate",
+  {.autograd = "NativeBatchNorm", .saved = {{"input", batch_norm}, scale_and_bias}, .traits = layer, .weight = 1,
+   .statistics = "result1 result2", .layer_arguments = "eps",
+   .replay = "native_batch_norm.default @input @weight +bias &running_mean &running_var training #zero eps",
+   .is_costly = true},
+  {.autograd = "NativeBatchNormLegit NativeBatchNormLegitNoTraining BatchNormWithUpdate BatchNormNoUpdate",
    .saved = {{"input", batch_norm}, scale_and_bias}, .traits = layer, .weight = 1, .statistics = "result1 result2",
    .layer_arguments = "eps"},
   {.autograd = "CudnnBatchNorm", .cudnn = "CUDNN_BATCHNORM_SPATIAL CUDNN_BATCHNORM_SPATIAL_PERSISTENT",
    .saved = {{"input x", batch_norm}, scale_and_bias}, .traits = layer, .weight = 1,
-   .statistics = "result1 result2", .layer_arguments = "epsilon"},
+   .statistics = "result1 result2", .layer_arguments = "epsilon",
+   .replay = "cudnn_batch_norm.default @input @weight +bias &running_mean &running_var training #zero epsilon",
+   .is_costly = true},
   {.autograd = "NativeLayerNorm", .saved = {{"input", layer_norm}, scale_and_bias}, .traits = layer | by_rows,
    .weight = 1, .statistics = "result1 result2",
    .replay = "native_layer_norm.default @input normalized_shape @weight @bias ?"},
@@ -81,10 +105,11 @@ static const std::initializer_list<Operator> rows = {
   // Activations.
   // cuDNN is also given x, and how it tests x is not known. So x stays exact, unless y has replaced it.
   {.autograd = "Relu", .fx = "relu threshold_backward", .cudnn = "CUDNN_ACTIVATION_RELU",
-   .saved = {{"self result y", interval}}, .traits = kink},
-  {.autograd = "LeakyRelu", .saved = {{"self result", interval}}, .traits = kink},
+   .saved = {{"self result y", interval}}, .traits = kink, .replay = "relu.default @input", .is_costly = true},
+  {.autograd = "LeakyRelu", .saved = {{"self result", interval}}, .traits = kink,
+   .replay = "leaky_relu.default @input negative_slope", .is_costly = true},
   {.autograd = "Hardtanh", .saved = {{"self result", interval}}, .traits = kink | copies_input_in_place,
-   .settings = "min_val max_val"},
+   .settings = "min_val max_val", .replay = "hardtanh.default @input min_val max_val", .is_costly = true},
   {.autograd = "Gelu", .saved = {{"self", smooth}}, .traits = by_rows, .replay = "gelu.default @self approximate="},
   {.autograd = "Silu", .saved = {{"self", smooth}}, .traits = copies_input_in_place | by_rows,
    .replay = "silu.default @self"},
@@ -189,7 +214,8 @@ static const std::initializer_list<Operator> rows = {
   // Pooling, padding and resampling.
   {.autograd = "MaxPool2DWithIndices", .fx = "max_pool2d_with_indices_backward",
    .saved = {{"result1", window_index}, {"self", shape}}, .traits = kink,
-   .settings = "kernel_size stride padding dilation"},
+   .settings = "kernel_size stride padding dilation",
+   .replay = "max_pool2d_with_indices.default @self kernel_size stride padding dilation ceil_mode", .is_costly = true},
   {.autograd = "MaxPool3DWithIndices", .fx = "max_pool3d_with_indices_backward", .saved = {{"self", shape}},
    .traits = kink},
   {.autograd = "AdaptiveMaxPool2D AdaptiveMaxPool3D",

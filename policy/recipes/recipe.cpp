@@ -13,7 +13,9 @@ namespace {
 using enum Operand::Kind;
 
 // A rotary embedding after a normalisation takes about this many, views included.
-constexpr std::size_t most_steps = 24;
+constexpr std::size_t most_cheap_steps = 24;
+// A projection with an adapter before that, under autocast, takes as many again.
+constexpr std::size_t most_steps = 56;
 
 /// Whether the node saved its input of this number, which its operator calls `name`.
 bool saves_input(const Node& node, std::size_t input, std::string_view name) {
@@ -21,45 +23,45 @@ bool saves_input(const Node& node, std::size_t input, std::string_view name) {
       node.op->pole != input) {  // Only the other factor's gradient reads a factor.
     return node.inputs.size() == 2 && node.inputs[1 - input].kind != Input::Kind::constant;
   }
+  if (node.op->is(trait::matrix_product) && node.inputs.size() >= 2) {
+    const std::size_t last = node.inputs.size() - 1;
+    if (node.inputs[input == last ? last - 1 : last].kind == Input::Kind::constant) return false;
+  }
   return std::ranges::any_of(node.op->saved, [&](const SavedFields& fields) {
     const auto names = split_names(fields.names);
     return fields.names == "*" || std::ranges::find(names, name) != names.end();
   });
 }
 
-/// A word of the table's column `replay` that stands for no tensor.
+/// A word of the table's column `replay` that stands for none of the node's inputs.
 Operand plain_operand(std::string_view word) {
   if (word == "?") return {unknown};
   if (word == "#shape") return {shape};
   if (word == "#dtype") return {type, "dtype", true};
   if (word == "#keep_scale") return {keep_scale};
-  return word.ends_with('=') ? Operand{setting, word.substr(0, word.size() - 1), true}
-                             : Operand{setting, word};
+  if (word == "#zero") return {zero};
+  if (word == "#true") return {yes};
+  return word.starts_with('&') ? Operand{scratch, word.substr(1)} : Operand{setting, word};
 }
 
 class Planner {
  public:
-  Planner(const Graph& graph, const IsSaved& is_saved) : graph_(graph), is_saved_(is_saved) {}
+  Planner(const Graph& graph, const IsSaved& is_saved, Reach reach)
+      : graph_(graph), is_saved_(is_saved), reaches_blocks_(reach == Reach::blocks) {}
 
   /// Returns whether it could. Then the last step gives `result`.
   bool add_steps_for(const Input& result) {
     const Node* node = graph_.find(result);
-    if (node == nullptr || node->op->replay.empty() || ++steps_begun_ > most_steps) return false;
+    if (node == nullptr || !may_replay(*node)) return false;
+    if (++steps_begun_ > (reaches_blocks_ ? most_steps : most_cheap_steps)) return false;
     const std::vector<std::string_view> words = split_names(node->op->replay);
     RecipeStep step{node->op, words.front(), result};
     std::size_t input = 0;
-    for (const std::string_view word : std::span(words).subspan(1)) {
-      if (word == "@*") {
-        for (; input < node->inputs.size(); ++input) {
-          if (node->inputs[input].kind == Input::Kind::constant || !add_input(*node, input, "", step))
-            return false;
-          step.operands.back().is_in_list = true;
-        }
-      } else if (!word.starts_with('@')) {
-        step.operands.push_back(plain_operand(word));
-      } else if (!add_input(*node, input++, word.substr(1), step)) {
-        return false;
-      }
+    for (std::string_view word : std::span(words).subspan(1)) {
+      const bool is_keyword = word.ends_with('=');
+      if (is_keyword) word.remove_suffix(1);
+      if (!add_operands(*node, word, input, step)) return false;
+      if (is_keyword) step.operands.back().is_keyword = true;
     }
     recipe_.steps.push_back(std::move(step));
     return true;
@@ -68,6 +70,38 @@ class Planner {
   Recipe take() { return std::move(recipe_); }
 
  private:
+  [[nodiscard]] bool may_replay(const Node& node) const {
+    if (node.op->replay.empty()) return false;
+    if (!reaches_blocks_) return !node.op->is_costly;
+    return !node.block.is_block_input && node.setting("dropout_p").value_or(Setting{}).first == 0;
+  }
+
+  /// `input` is the number of the node's next input.
+  bool add_operands(const Node& node, std::string_view word, std::size_t& input, RecipeStep& to) {
+    if (word == "@*") {
+      for (; input < node.inputs.size(); ++input) {
+        if (node.inputs[input].kind == Input::Kind::constant || !add_input(node, input, "", to)) return false;
+        to.operands.back().is_in_list = true;
+      }
+      return true;
+    }
+    if (word.starts_with('@')) return add_input(node, input++, word.substr(1), to);
+    if (!word.starts_with('+')) {
+      to.operands.push_back(plain_operand(word));
+      return true;
+    }
+    if (!add_input(node, input++, "", to)) return false;
+    if (to.operands.back().kind == field) to.operands.back().kind = frozen_bias;
+    return true;
+  }
+
+  /// A layer's saved weight is a view or a cast of the parameter, and need not be held for the recipe's sake.
+  [[nodiscard]] bool reads_field(const Node& node, std::size_t input, std::string_view name) const {
+    if (node.op->is_costly && graph_.origin_of(node.inputs[input]).kind == Input::Kind::parameter)
+      return false;
+    return !name.empty() && saves_input(node, input, name);
+  }
+
   /// The number of steps, if none gives it yet.
   [[nodiscard]] std::size_t index_of(const Input& result) const {
     return static_cast<std::size_t>(std::ranges::find(recipe_.steps, result, &RecipeStep::result) -
@@ -81,7 +115,7 @@ class Planner {
       if (node.op->is(trait::adds | trait::subtracts)) operand.kind = unknown;
     } else if (source.kind == Input::Kind::parameter) {
       operand.kind = parameter;
-    } else if (!saves_input(node, input, name)) {
+    } else if (!reads_field(node, input, name)) {
       operand.kind = source.kind == Input::Kind::node && is_saved_(source) ? saved_value : step;
       if (operand.kind == step) {
         if (index_of(source) == recipe_.steps.size() && !add_steps_for(source)) return false;
@@ -94,6 +128,7 @@ class Planner {
 
   const Graph& graph_;
   const IsSaved& is_saved_;
+  bool reaches_blocks_;
   Recipe recipe_;
   std::size_t steps_begun_ = 0;
 };
@@ -118,6 +153,29 @@ RecipeStep step_on_held(std::string_view name, std::initializer_list<std::size_t
 
 }  // namespace
 
+Reach farthest_reach(const Settings& settings) {
+  const Method method = settings.method;
+  const bool has_recipes =
+      method == Method::automatic || method == Method::lossless || method == Method::observe;
+  if (!has_recipes || settings.recompute == Recompute::none) return Reach::none;
+  const bool has_to_fit =
+      method != Method::observe && (settings.memory_limit.is_set() || settings.memory_budget.is_set());
+  return has_to_fit || settings.recompute == Recompute::all ? Reach::blocks : Reach::cheap;
+}
+
+RecipeKind Recipe::kind() const {
+  if (std::ranges::none_of(steps, [](const RecipeStep& each) { return each.op->is_costly; }))
+    return RecipeKind::cheap;
+  const Operator& last = *steps.back().op;
+  if (last.is(trait::saturates) && last.is(trait::spreads)) return RecipeKind::probabilities;
+  const auto only_copies = [](const RecipeStep& each) {
+    return each.op->is(trait::rearranges | trait::casts);
+  };
+  const bool is_alone = std::ranges::all_of(std::span(steps).first(steps.size() - 1), only_copies);
+  return is_alone && last.role_of("input") == Role::convolution ? RecipeKind::convolution
+                                                                : RecipeKind::costly;
+}
+
 std::uint64_t Recipe::signature() const {
   std::uint64_t hash = 0;
   for (const RecipeStep& each : steps) {
@@ -139,13 +197,15 @@ const Operator* Recipe::reader_of_unknown() const {
   return found == steps.end() ? nullptr : found->op;
 }
 
-std::optional<Recipe> plan_recipe(const Graph& graph, const Input& target, const IsSaved& is_saved) {
-  Planner planner(graph, is_saved);
+std::optional<Recipe> plan_recipe(const Graph& graph, const Input& target, const IsSaved& is_saved,
+                                  Reach reach) {
+  Planner planner(graph, is_saved, reach);
   if (!planner.add_steps_for(target)) return std::nullopt;
   Recipe recipe = planner.take();
   std::size_t unknowns = 0;
   for (const RecipeStep& each : recipe.steps) unknowns += unknowns_in(each);
-  return unknowns <= 1 ? std::optional(std::move(recipe)) : std::nullopt;
+  const bool is_too_long = recipe.steps.size() > most_cheap_steps && recipe.kind() == RecipeKind::cheap;
+  return unknowns <= 1 && !is_too_long ? std::optional(std::move(recipe)) : std::nullopt;
 }
 
 std::optional<Recipe> plan_weight_copy(std::span<const std::int64_t> target_shape,

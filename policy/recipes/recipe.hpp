@@ -1,4 +1,4 @@
-// A recipe is a few cheap operators that make a saved tensor from other saved tensors, weights and constants.
+// A recipe is a few operators that make a saved tensor from other saved tensors, weights and constants.
 // A tensor that has one is not stored, but computed again in backward.
 //
 // The graph does not show everything: an operator under no_grad, a write through `.data` and an added
@@ -14,9 +14,20 @@
 #include <string_view>
 #include <vector>
 
+#include "config/settings.hpp"
 #include "policy/graph/graph.hpp"
 
 namespace comet {
+
+/// How far back recipes may go.
+enum class Reach : std::uint8_t {
+  none,
+  cheap,   ///< Through cheap operators.
+  blocks,  ///< Through costly ones too, as far as the input of a block.
+};
+
+/// The farthest that they may ever go under this policy.
+Reach farthest_reach(const Settings& settings);
 
 /// A recipe costs the host several calls of operators, which is more than the codec needs for a smaller
 /// tensor.
@@ -34,12 +45,16 @@ struct Operand {
     field,        ///< The tensor or number that this node saved as `name`.
     saved_value,  ///< Its input number `input`, which another node saved.
     parameter,    ///< Its input number `input`.
+    scratch,      ///< A copy of the tensor that this node saved as `name`.
+    frozen_bias,  ///< The bias of the module that holds this node's weight, which no node saved; or none.
     held,         ///< The tensor `index` among those that the running module holds.
     setting,      ///< The argument `name` that this node saved.
     shape,        ///< Of this node's result.
     type,         ///< The same.
     keep_scale,   ///< 1 / (1 - p), for this node's setting `p`.
-    unknown,      ///< A number that no node saved.
+    zero,
+    yes,
+    unknown,  ///< A number that no node saved.
   };
 
   Kind kind = Kind::unknown;
@@ -56,12 +71,21 @@ struct RecipeStep {
   std::vector<Operand> operands;
 };
 
+/// What a recipe does to the error of its sources.
+enum class RecipeKind : std::uint8_t {
+  cheap,
+  convolution,    ///< Just one.
+  probabilities,  ///< It is costly, and ends in a softmax.
+  costly,         ///< Any other with a costly operator.
+};
+
 struct Recipe {
   /// Each reads only earlier ones. The last gives the tensor, perhaps in another layout or type.
   std::vector<RecipeStep> steps;
 
   /// The same for recipes of the same operators on the same kinds of operand.
   [[nodiscard]] std::uint64_t signature() const;
+  [[nodiscard]] RecipeKind kind() const;
   /// Whether some rows of its sources give the same rows of its result.
   [[nodiscard]] bool works_by_rows() const;
   /// The operator that takes a number which no node saved. A recipe has at most one.
@@ -72,7 +96,8 @@ struct Recipe {
 using IsSaved = std::function<bool(const Input&)>;
 
 /// The shortest recipe for `target`, which goes back no further than to the nearest saved tensors.
-std::optional<Recipe> plan_recipe(const Graph& graph, const Input& target, const IsSaved& is_saved);
+std::optional<Recipe> plan_recipe(const Graph& graph, const Input& target, const IsSaved& is_saved,
+                                  Reach reach = Reach::cheap);
 
 /// A tensor that a module holds, or one that is saved within it.
 struct TensorFacts {

@@ -1,6 +1,7 @@
 #include "policy/recipes/trust.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace comet {
 namespace {
@@ -27,19 +28,29 @@ bool bears_derived_error(const Reader& reader) {
 
 }  // namespace
 
-std::optional<Reader> reader_of_sources(std::span<const Reader> readers, bool is_exact) {
+bool needs_values(const Reader& reader) {
+  return reader.role != Role::shape && reader.role != Role::interval;
+}
+
+std::optional<Reader> reader_of_sources(std::span<const Reader> readers, bool is_exact, RecipeKind kind) {
   const auto has = [&](Role role) {
     return std::ranges::find(readers, role, &Reader::role) != readers.end();
   };
-  const auto needs_no_values = [](const Reader& each) {
-    return each.role == Role::shape || each.role == Role::interval;
-  };
-  if (std::ranges::all_of(readers, needs_no_values)) return std::nullopt;
+  if (std::ranges::none_of(readers, needs_values)) return std::nullopt;
   if (is_exact) return Reader{.role = has(Role::weight) ? Role::weight : Role::delicate};
-  if (!std::ranges::all_of(readers, bears_derived_error)) return std::nullopt;
+  const auto bears_error = [&](const Reader& each) {
+    return bears_derived_error(each) || (each.role == Role::pointwise && kind == RecipeKind::probabilities);
+  };
+  if (!std::ranges::all_of(readers, bears_error)) return std::nullopt;
   Reader reader{.role = has(Role::attention) ? Role::attention
                         : has(Role::linear)  ? Role::linear
                                              : Role::product};
+  if (kind == RecipeKind::convolution &&
+      std::cmp_equal(std::ranges::count(readers, Role::batch_norm, &Reader::role), readers.size())) {
+    reader.role = Role::batch_norm;
+  } else if (kind != RecipeKind::cheap || has(Role::checkpoint)) {
+    reader = {.role = Role::checkpoint, .follows_its_source = true};
+  }
   reader.needs_sample = std::ranges::any_of(readers, &Reader::needs_sample);
   return reader;
 }

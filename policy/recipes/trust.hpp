@@ -6,6 +6,7 @@
 #include <span>
 
 #include "policy/place.hpp"
+#include "policy/recipes/recipe.hpp"
 
 namespace comet {
 
@@ -14,7 +15,20 @@ namespace comet {
 ///
 /// `readers` are the result's. Absent if it had better be stored. `is_exact` says that the sources lose
 /// nothing anyway.
-std::optional<Reader> reader_of_sources(std::span<const Reader> readers, bool is_exact);
+///
+/// A sample would have to run a whole block again for each of its tensors. So what a block is computed from
+/// gets the small, fixed error of a checkpoint's input. One convolution before a batch norm is sampled all
+/// the same.
+std::optional<Reader> reader_of_sources(std::span<const Reader> readers, bool is_exact,
+                                        RecipeKind kind = RecipeKind::cheap);
+
+/// Whether a reader needs more than a mask or a shape.
+bool needs_values(const Reader& reader);
+
+/// A few values of a tensor that a costly recipe stands in for are kept, and compared with what that gives in
+/// backward. From a checkpoint's input, it is off by far less than this share of their norm.
+inline constexpr std::int64_t witness_values = 512;
+inline constexpr double witness_tolerance = 0.5;
 
 /// A lossy policy tries a new recipe on sources that are off by this share of their rows' mean magnitude. Its
 /// amplification is the share by which the result is off, over that one.
@@ -60,6 +74,8 @@ class Trust {
   /// The number that no node saved.
   double unknown = 0;
   double amplification = 1;
+  /// How often the tensor had been changed in place when it was last compared whole.
+  std::int64_t version = 0;
   /// Whether the weight that it reads has been seen to stay as it is from forward until backward.
   bool has_steady_weight = false;
 

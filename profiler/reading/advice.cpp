@@ -122,7 +122,9 @@ Advice on_reason(const Rank& rank, Reason reason, std::uint64_t bytes) {
     case Reason::unsupported:
       return on_unsupported(rank, place, lead);
     case Reason::within_budget:
-      return {lead + "left as it is because memory_budget has room for it. Lower that to save more."};
+      return {
+          lead +
+          "left as it is because memory_limit or memory_budget has room for it. Lower that to save more."};
     case Reason::short_lived:
       return {lead + "at the end of the network, where backward needs it at once." + largest +
               " Storing it would not lower the peak, and its share falls as the network deepens."};

@@ -112,7 +112,7 @@ std::string_view explanation_of(Reason reason) {
       "a rule of the policy says so",
       "the method is observe",
       "on a device, or in memory, that libcomet leaves alone",
-      "memory_budget has room for it",
+      "memory_limit or memory_budget has room for it",
       "backward needs it too soon",
       "used by code that libcomet cannot follow",
       "the device has no room for its stored copy",

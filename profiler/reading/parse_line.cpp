@@ -164,6 +164,7 @@ void take_step(const Json& json, Rank& rank) {
   get(json, "estimated_bytes", step.estimated_bytes);
   get(json, "in_use_bytes", step.in_use_bytes);
   get(json, "recomputed_bytes", step.recomputed_bytes);
+  get(json, "moved_bytes", step.moved_bytes);
   get(json, "device_peak_bytes", step.device_peak_bytes);
   for (const auto& [name, bytes] : object_at(json, "uncompressed")) {
     if (const auto index = index_of(reason_names, name)) convert(bytes, step.uncompressed.at(*index));

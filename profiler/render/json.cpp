@@ -134,6 +134,7 @@ std::string render_json(const Run& run, const Rank& shown, int indent) {
   json["uncompressed"] = uncompressed_json(shown.last);
   json["in_use_bytes"] = shown.last.in_use_bytes;
   json["recomputed_bytes"] = shown.last.recomputed_bytes;
+  json["moved_bytes"] = shown.last.moved_bytes;
   json["recompute_seconds"] = shown.last.recompute_seconds;
   put_detail(json, shown);
   put_history(json, shown);

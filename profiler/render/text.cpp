@@ -69,6 +69,8 @@ void print_totals(std::ostream& out, const Rank& rank) {
     table.add({"Recomputed", format_bytes(last.recomputed_bytes) + " of what is saved, for " +
                                  format_percent(last.recompute_seconds, last.seconds) + " of the time"});
   }
+  if (last.moved_bytes > 0)
+    table.add({"Moved", format_bytes(last.moved_bytes) + " more is stored off the device"});
   if (last.in_use_bytes > 0) {
     table.add({"In use", format_bytes(last.in_use_bytes) + " more is saved, and held by the program too"});
   }

@@ -1,4 +1,4 @@
-add_library(comet_cuda STATIC context.cpp device.cpp driver.cpp event.cpp fixed_rate.cpp kernels.cpp mailbox.cpp queue.cpp
-                              segment.cpp self_test.cpp stored.cpp sums.cpp watches.cpp)
-target_link_libraries(comet_cuda PUBLIC comet_codec ${CMAKE_DL_LIBS})
+add_library(comet_cuda STATIC context.cpp device.cpp driver.cpp event.cpp fixed_rate.cpp kernels.cpp mailbox.cpp
+                              pinned_tier.cpp queue.cpp segment.cpp self_test.cpp stored.cpp sums.cpp timings.cpp watches.cpp)
+target_link_libraries(comet_cuda PUBLIC comet_runtime ${CMAKE_DL_LIBS})
 target_compile_options(comet_cuda PRIVATE ${COMET_COLD_CODE})

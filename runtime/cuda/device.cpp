@@ -10,6 +10,7 @@
 #include "runtime/cuda/self_test.hpp"
 #include "runtime/cuda/stored.hpp"
 #include "runtime/cuda/sums.hpp"
+#include "runtime/host/system_memory.hpp"
 
 namespace comet::cuda {
 namespace {
@@ -19,14 +20,18 @@ constexpr std::size_t perturbed_values = 1024 * tile_values;
 
 }  // namespace
 
+bool host_can_spare(std::size_t bytes) {
+  const HostMemory memory = host_memory();
+  return memory.room >= bytes + memory.capacity / 8;
+}
+
 CudaDevice::CudaDevice(int number, Options options) : number_(number), options_(std::move(options)) {}
 
 bool CudaDevice::accepts(const Buffer& buffer) {
   if (buffer.size == 0 || given_up_ || (context_ && context_->has_failed())) return false;
   if (accepted_streams_.contains(buffer.stream)) return true;
   try {
-    if (!context_) context_ = std::make_unique<Context>(number_, options_.image, options_.allocator);
-    const Context::RelaxedScope scope(*context_);
+    const Context::RelaxedScope scope(context());
     if (context_->is_capturing(static_cast<CUstream_st*>(buffer.stream))) return false;
     if (!context_->holds(buffer)) {
       throw std::runtime_error("a tensor's memory or stream is not of the device's primary context");
@@ -44,6 +49,11 @@ bool CudaDevice::accepts(const Buffer& buffer) {
                   " stay uncompressed: " + error.what());
     return false;
   }
+}
+
+Context& CudaDevice::context() {
+  if (!context_) context_ = std::make_unique<Context>(number_, options_.image, options_.allocator);
+  return *context_;
 }
 
 Context& CudaDevice::context_for(const Buffer& buffer) {
@@ -99,6 +109,26 @@ Statistics CudaDevice::measure(DType type, const Buffer& values) {
 std::vector<Statistics> CudaDevice::measure_channels(DType type, const Buffer& values, std::size_t channels,
                                                      std::uint64_t inner) {
   return cuda::measure(Queue(context_for(values), values.stream), type, values.bytes(), channels, inner);
+}
+
+Part CudaDevice::allocate(std::size_t size, void* stream) {
+  return {Queue(context(), stream).allocate(size), size};
+}
+
+void CudaDevice::copy(const Buffer& source, const Buffer& target) {
+  const Queue queue(context(), source.device == host_device ? target.stream : source.stream);
+  if (source.device == host_device) return queue.upload(source.bytes(), target.data);
+  if (target.device == host_device) return queue.download(source.bytes(), target.data);
+  context_->check(context_->driver().cuMemcpyDtoDAsync(address_of(target.data), address_of(source.data),
+                                                       source.size, queue.stream()),
+                  "copying on the device");
+}
+
+Tier* CudaDevice::host_tier() { return pinned_ ? &*pinned_ : &pinned_.emplace(context(), options_.may_pin); }
+
+std::unique_ptr<Timing> CudaDevice::start_timing(void* stream) {
+  if (!tested_ || context_->has_failed()) return nullptr;
+  return (timings_ ? *timings_ : timings_.emplace(*context_)).start(stream);
 }
 
 Later<Statistics> CudaDevice::measure_later(DType type, const Buffer& values, std::size_t channels,

@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "runtime/device_full.hpp"
+
 // The driver's own opaque types.
 struct CUctx_st;
 struct CUevent_st;
@@ -31,12 +33,14 @@ struct CUstream_st;
      void**))                                                                                                \
   X(cuMemHostAlloc, , (void**, std::size_t, unsigned))                                                       \
   X(cuMemHostGetDevicePointer, _v2, (comet::cuda::Address*, void*, unsigned))                                \
+  X(cuMemcpyDtoDAsync, _v2, (comet::cuda::Address, comet::cuda::Address, std::size_t, CUstream_st*))         \
   X(cuMemcpyDtoHAsync, _v2, (void*, comet::cuda::Address, std::size_t, CUstream_st*))                        \
   X(cuMemcpyHtoDAsync, _v2, (comet::cuda::Address, const void*, std::size_t, CUstream_st*))                  \
   X(cuMemsetD32Async, , (comet::cuda::Address, unsigned, std::size_t, CUstream_st*))                         \
   X(cuModuleGetFunction, , (CUfunc_st**, CUmod_st*, const char*))                                            \
   X(cuModuleLoadData, , (CUmod_st**, const void*))                                                           \
   X(cuPointerGetAttribute, , (void*, int, comet::cuda::Address))                                             \
+  X(cuStreamCreate, , (CUstream_st**, unsigned))                                                             \
   X(cuStreamGetCtx, , (CUstream_st*, CUctx_st**))                                                            \
   X(cuStreamIsCapturing, , (CUstream_st*, int*))                                                             \
   X(cuStreamSynchronize, , (CUstream_st*))                                                                   \
@@ -63,13 +67,14 @@ inline constexpr int relaxed_capture = 2;
 inline constexpr int pointer_device = 9;
 inline constexpr unsigned event_without_timing = 2;
 inline constexpr unsigned mapped_for_devices = 2;
+inline constexpr unsigned non_blocking_stream = 1;
 
 class DriverError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-class OutOfMemory : public DriverError {
+class OutOfMemory : public DriverError, public DeviceFull {
  public:
   explicit OutOfMemory(const std::string& message = "the device is out of memory") : DriverError(message) {}
 };

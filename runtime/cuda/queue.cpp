@@ -9,22 +9,29 @@ Queue::Queue(Context& context, void* stream)
 
 Allocation Queue::upload(std::span<const std::byte> host) const {
   Allocation copy = allocate(host.size());
+  upload(host, copy.get());
+  return copy;
+}
+
+void Queue::upload(std::span<const std::byte> host, std::byte* target) const {
   const Context::RelaxedScope scope(context_);
   // From memory that is not pinned, the driver has taken its own copy by the time that it returns.
-  context_.check(
-      context_.driver().cuMemcpyHtoDAsync(address_of(copy.get()), host.data(), host.size(), stream_),
-      "copying to the device");
-  return copy;
+  context_.check(context_.driver().cuMemcpyHtoDAsync(address_of(target), host.data(), host.size(), stream_),
+                 "copying to the device");
 }
 
 std::vector<std::byte> Queue::download(std::span<const std::byte> bytes) const {
   std::vector<std::byte> host(bytes.size());
+  download(bytes, host.data());
+  return host;
+}
+
+void Queue::download(std::span<const std::byte> bytes, std::byte* host) const {
   const Context::RelaxedScope scope(context_);
   const Driver& driver = context_.driver();
-  context_.check(driver.cuMemcpyDtoHAsync(host.data(), address_of(bytes.data()), bytes.size(), stream_),
+  context_.check(driver.cuMemcpyDtoHAsync(host, address_of(bytes.data()), bytes.size(), stream_),
                  "copying from the device");
   context_.check(driver.cuStreamSynchronize(stream_), "waiting for a stream");
-  return host;
 }
 
 void Queue::clear(std::span<std::uint32_t> words) const {

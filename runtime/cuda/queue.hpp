@@ -22,6 +22,8 @@ class Queue {
 
   [[nodiscard]] Allocation upload(std::span<const std::byte> host) const;
   [[nodiscard]] std::vector<std::byte> download(std::span<const std::byte> bytes) const;
+  void upload(std::span<const std::byte> host, std::byte* target) const;
+  void download(std::span<const std::byte> bytes, std::byte* host) const;
   void clear(std::span<std::uint32_t> words) const;
 
   template <class Arguments>

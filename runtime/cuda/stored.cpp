@@ -48,6 +48,8 @@ class CudaStored final : public Stored {
     return total;
   }
 
+  std::span<Part> parts() override { return parts_; }
+
   void restore(const Buffer& target) const override {
     if (target.size != source_.size || target.device != source_.device) {
       throw std::runtime_error("the stored tensor has another size or device");
@@ -70,11 +72,6 @@ class CudaStored final : public Stored {
   }
 
  private:
-  struct Part {
-    Allocation memory;
-    std::size_t size;
-  };
-
   void decode_into(const Queue& queue, const Buffer& target) const {
     const std::vector<Segment> segments = segments_of(spec_->type, target, segment_values_);
     for (std::size_t index = 0; index < parts_.size(); ++index) decode_part(queue, index, segments[index]);

@@ -4,6 +4,8 @@
 #include <array>
 #include <utility>
 
+#include "policy/graph/blocks.hpp"
+
 namespace comet {
 namespace {
 
@@ -40,6 +42,15 @@ void StepGraph::add_node(NodeNumber number, const Node& node) {
   labels_of(number).clear();
   if (node.is_custom || may_endanger(node)) new_hazards_.push_back(number);
   if (node.op->is(trait::layer)) ++layers_;
+  if (finds_blocks_) without_position_.push_back(number);
+}
+
+void StepGraph::find_blocks() {
+  std::ranges::sort(without_position_);
+  for (const NodeNumber number : without_position_) {
+    if (Node* node = graph_.find(number)) node->block = position_of(graph_, *node);
+  }
+  without_position_.clear();
 }
 
 std::vector<StepGraph::Label>& StepGraph::labels_of(NodeNumber number) {

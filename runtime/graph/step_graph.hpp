@@ -42,7 +42,8 @@ class StepGraph {
   /// Nodes further back than this are forgotten.
   static constexpr std::size_t capacity = std::size_t{1} << 15;
 
-  explicit StepGraph(CallSites& sites) : sites_(sites) {}
+  explicit StepGraph(CallSites& sites, bool finds_blocks = false)
+      : sites_(sites), finds_blocks_(finds_blocks) {}
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
   /// Whether a node should be handed over, while `next` is the number that this thread's next node will get.
@@ -50,6 +51,8 @@ class StepGraph {
     return number < next && next - number <= capacity && graph_.find(number) == nullptr;
   }
   void add_node(NodeNumber number, const Node& node);
+  /// After each batch of nodes, before they are labelled.
+  void find_blocks();
 
   /// `producer` computed the tensor that the node of this number saves.
   void expect_label(NodeNumber number, Save save, const Input& producer = {});
@@ -97,7 +100,9 @@ class StepGraph {
   [[nodiscard]] bool may_have_unseen_hazard(NodeNumber number, NodeNumber newest) const;
 
   CallSites& sites_;
+  bool finds_blocks_;
   Graph graph_{capacity};
+  std::vector<NodeNumber> without_position_;
   std::deque<Expected> expected_;  ///< Oldest first.
   std::vector<NodeNumber> new_hazards_;
   /// Those that a hazard could change, in slots like the graph's.

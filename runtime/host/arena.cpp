@@ -33,8 +33,6 @@ Block::Block(PagePool* pool, std::size_t size) {
   bytes_ = {static_cast<std::byte*>(start), size};
 }
 
-std::size_t Block::footprint() const { return bytes_.size() + (is_on_heap(bytes_.size()) ? heap_unit : 0); }
-
 Block::~Block() {
   if (pool_ != nullptr) {
     pool_->release(bytes_.data());
@@ -44,5 +42,12 @@ Block::~Block() {
     munmap(bytes_.data(), bytes_.size());
   }
 }
+
+Part allocate_part(PagePool* pool, std::size_t size) {
+  const auto block = std::make_shared<Block>(pool, size);
+  return {{block, block->bytes().data()}, block->bytes().size()};
+}
+
+std::size_t footprint_of(const Part& part) { return part.size + (is_on_heap(part.size) ? heap_unit : 0); }
 
 }  // namespace comet

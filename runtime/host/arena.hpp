@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "runtime/host/page_pool.hpp"
+#include "runtime/tiers/tier.hpp"
 
 namespace comet {
 
@@ -26,8 +27,6 @@ class Block {
   Block& operator=(const Block&) = delete;
 
   [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
-  /// With what its allocator adds.
-  [[nodiscard]] std::size_t footprint() const;
 
  private:
   void swap(Block& other) noexcept {
@@ -38,5 +37,10 @@ class Block {
   PagePool* pool_ = nullptr;
   std::span<std::byte> bytes_;
 };
+
+/// A new Block, which lives as long as the part's memory is held.
+Part allocate_part(PagePool* pool, std::size_t size);
+/// With what its allocator adds.
+std::size_t footprint_of(const Part& part);
 
 }  // namespace comet

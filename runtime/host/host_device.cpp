@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "codec/codec.hpp"
+#include "runtime/stopwatch.hpp"
 
 namespace comet {
 namespace {
@@ -39,37 +40,58 @@ class HostStored final : public Stored {
   HostStored(const Spec& spec, const Workers& workers) : spec_(spec), workers_(workers) {}
 
   /// Makes room for segments of these sizes.
-  std::span<const std::span<std::byte>> append(PagePool* pool, std::span<const std::size_t> sizes) {
-    const Block& block = blocks_.emplace_back(pool, sum_of(sizes));
-    block_bytes_ += block.footprint();
-    std::span<std::byte> room = block.bytes();
+  void append(PagePool* pool, std::span<const std::size_t> sizes) {
+    part_bytes_ += footprint_of(parts_.emplace_back(allocate_part(pool, sum_of(sizes))));
+    std::size_t offset = 0;
     for (const std::size_t size : sizes) {
-      segments_.push_back(room.first(size));
-      room = room.subspan(size);
+      segments_.push_back(
+          {offset, static_cast<std::uint32_t>(size), static_cast<std::uint32_t>(parts_.size() - 1)});
+      offset += size;
     }
-    return std::span(segments_).last(sizes.size());
+  }
+
+  [[nodiscard]] std::span<std::byte> segment(std::size_t index) const {
+    const Segment& found = segments_[index];
+    return {parts_[found.part].memory.get() + found.offset, found.size};
   }
 
   [[nodiscard]] std::size_t footprint() const override {
-    return block_bytes_ + sizeof(*this) + segments_.capacity() * sizeof(std::byte*) * 2;
+    return part_bytes_ + sizeof(*this) + segments_.capacity() * sizeof(Segment);
   }
+
+  std::span<Part> parts() override { return parts_; }
 
   void restore(const Buffer& target) const override {
     const Pieces pieces(spec_.type, target, segment_values);
     if (pieces.count() != segments_.size()) throw std::runtime_error("the stored tensor has another size");
     workers_.for_each(segments_.size(), [&](std::size_t index) {
-      if (!decode(spec_, pieces.first(index), segments_[index], pieces[index])) {
+      if (!decode(spec_, pieces.first(index), segment(index), pieces[index])) {
         throw std::runtime_error("the stored bytes are damaged");
       }
     });
   }
 
  private:
+  struct Segment {
+    std::size_t offset;
+    std::uint32_t size, part;
+  };
+
   Spec spec_;
   const Workers& workers_;
-  std::vector<Block> blocks_;
-  std::vector<std::span<std::byte>> segments_;
-  std::size_t block_bytes_ = 0;
+  std::vector<Part> parts_;
+  std::vector<Segment> segments_;
+  std::size_t part_bytes_ = 0;
+};
+
+class HostTiming final : public Timing {
+ public:
+  void stop() override { seconds_ = clock_.seconds(); }
+  std::optional<double> seconds() override { return seconds_; }
+
+ private:
+  Stopwatch clock_;
+  double seconds_ = 0;
 };
 
 /// Encodes a tensor's segments, on any threads, and gathers its magnitudes if they are asked for.
@@ -147,10 +169,10 @@ StoreResult HostDevice::store(const Spec& spec, const Buffer& source, const Stor
       }
     });
     judge(deviations, options, largest_error);
-    const auto segments = stored->append(pool_, std::span(sizes).first(count));
+    stored->append(pool_, std::span(sizes).first(count));
     if (stored->footprint() > options.limit) return {};
     workers_.for_each(count, [&](std::size_t slot) {
-      std::memcpy(segments[slot].data(), &room[slot * stride], sizes[slot]);
+      std::memcpy(stored->segment(start + slot).data(), &room[slot * stride], sizes[slot]);
     });
   }
   return {
@@ -162,15 +184,15 @@ StoreResult HostDevice::store_in_place(const Spec& spec, const Buffer& source, c
   if (sum_of(sizes) > options.limit) return {};
   const Pieces pieces(spec.type, source, segment_values);
   auto stored = std::make_unique<HostStored>(spec, workers_);
-  const auto segments = stored->append(pool_, sizes);
+  stored->append(pool_, sizes);
   if (stored->footprint() > options.limit) return {};
   std::vector<Deviation> deviations(compares(options) ? sizes.size() : 0);
   WatchingEncoder encoder(spec, options);
   workers_.for_each(sizes.size(), [&](std::size_t index) {
-    encoder(pieces.first(index), pieces[index], segments[index]);
+    encoder(pieces.first(index), pieces[index], stored->segment(index));
     if (compares(options))
-      deviations[index] =
-          decode_and_compare(spec, pieces.first(index), segments[index], pieces[index], options.verify);
+      deviations[index] = decode_and_compare(spec, pieces.first(index), stored->segment(index), pieces[index],
+                                             options.verify);
   });
   StoreResult result{.stored = std::move(stored), .magnitudes = encoder.magnitudes(source)};
   judge(deviations, options, result.largest_error);
@@ -201,6 +223,17 @@ void HostDevice::perturb(const Spec& spec, const Buffer& source, const Buffer& t
     comet::perturb(spec, from.first(index), from[index], to[index]);
   });
 }
+
+Part HostDevice::allocate(std::size_t size, void* /*stream*/) { return allocate_part(pool_, size); }
+
+void HostDevice::copy(const Buffer& source, const Buffer& target) {
+  const Pieces from(DType::bits64, source, segment_values);
+  const Pieces to(DType::bits64, target, segment_values);
+  workers_.for_each(from.count(),
+                    [&](std::size_t index) { std::ranges::copy(from[index], to[index].begin()); });
+}
+
+std::unique_ptr<Timing> HostDevice::start_timing(void* /*stream*/) { return std::make_unique<HostTiming>(); }
 
 Statistics HostDevice::measure(DType type, const Buffer& values) {
   const Pieces pieces(type, values, segment_values);

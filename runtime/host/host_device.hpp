@@ -19,6 +19,9 @@ class HostDevice final : public Device {
   Statistics measure(DType type, const Buffer& values) override;
   std::vector<Statistics> measure_channels(DType type, const Buffer& values, std::size_t channels,
                                            std::uint64_t inner) override;
+  Part allocate(std::size_t size, void* stream) override;
+  void copy(const Buffer& source, const Buffer& target) override;
+  std::unique_ptr<Timing> start_timing(void* stream) override;
 
  private:
   /// For a spec with a fixed rate, which needs no scratch.

@@ -93,6 +93,7 @@ void* PagePool::allocate(std::size_t size, Zone zone) noexcept {
       if (warm_.empty() && fresh_count_++ == 0) first_fresh_ = {which, index};
       warm_up({which, index});
     }
+    if (state.users == 0) most_used_ = std::max(most_used_, ++used_);
     state = {state.users + 1, true};
   }
   return newest_ = address({which, 0}) + extent->offset;
@@ -137,6 +138,7 @@ void PagePool::release(void* pointer) noexcept {
   const Extent extent = zones_[which].extents.give_back(at % capacity_);
   for (std::size_t index = extent.offset / granule; index * granule < extent.offset + extent.size; ++index) {
     if (--zones_[which].granules[index].users > 0) continue;
+    --used_;
     if (surplus == 0 && warm_.size() < warm_limit_) {
       warm_.push_back({which, index});
     } else {
@@ -146,10 +148,14 @@ void PagePool::release(void* pointer) noexcept {
   }
 }
 
-void PagePool::discard_warm() noexcept {
+void PagePool::discard_warm(std::size_t kept_bytes) noexcept {
   const std::lock_guard lock(mutex_);
-  for (const Position warm : warm_) discard(warm);
-  warm_.clear();
+  for (; warm_.size() > kept_bytes / granule; warm_.pop_back()) discard(warm_.back());
+}
+
+PagePool::Use PagePool::take_use() {
+  const std::lock_guard lock(mutex_);
+  return {used_ * granule, warm_.size() * granule, std::exchange(most_used_, used_) * granule};
 }
 
 std::size_t PagePool::warm_bytes() {

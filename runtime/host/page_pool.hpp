@@ -43,8 +43,15 @@ class PagePool {
            zone_count * capacity_;
   }
   [[nodiscard]] std::size_t warm_bytes();
-  /// Before work that touches new memory outside the pool, which would come on top of the warm granules.
-  void discard_warm() noexcept;
+  /// Keeps at most so many bytes warm. New memory outside the pool comes on top of those.
+  void discard_warm(std::size_t kept_bytes = 0) noexcept;
+
+  /// In bytes of whole granules.
+  struct Use {
+    std::size_t now = 0, warm = 0;
+    std::size_t most = 0;  ///< Since the last call.
+  };
+  Use take_use();
 
   /// To be held across fork().
   std::mutex& mutex() { return mutex_; }
@@ -81,6 +88,7 @@ class PagePool {
   void* newest_ = nullptr;
   Position first_fresh_;  ///< Of the granules that the last allocation got with no warm one left.
   std::size_t fresh_count_ = 0;
+  std::size_t used_ = 0, most_used_ = 0;  ///< In granules.
   bool can_move_ = true;
 };
 

@@ -64,11 +64,20 @@ void Ledger::count(const Record& record, std::uint64_t sign) noexcept {
   saved_ += sign * record.size;
   stored_ += sign * held;
   if (record.is_derived()) recomputed_ += sign * record.size;
+  if (record.is<state::Restored>()) restored_ += sign * record.size;
+  if (const Move* move = record.move()) moved_ += sign * move->bytes_away();
   estimated_ += sign * estimate_of(record);
   if (const auto* kept = record.as<state::Kept>()) {
     estimating_ |= kept->estimate.has_value();
     uncompressed_[static_cast<std::size_t>(kept->reason)] += sign * record.size;
   }
+}
+
+Holdings Ledger::holdings() const {
+  return {.plain = plain_,
+          .held = held_,
+          .resting = stored_ - restored_,
+          .spared = uncompressed_[static_cast<std::size_t>(Reason::within_budget)]};
 }
 
 void Ledger::note(Moment::Kind kind, const Record& record, double duration) noexcept {
@@ -121,6 +130,7 @@ StepEvent Ledger::begin_backward() {
                 .sampling_seconds = totals_.sampling_seconds,
                 .recomputed_bytes = recomputed_,
                 .recompute_seconds = totals_.recompute_seconds,
+                .moved_bytes = moved_,
                 .device_peak_bytes = device_peak_};
   return last_step_;
 }

@@ -2,28 +2,18 @@
 #pragma once
 
 #include <algorithm>
-#include <chrono>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <vector>
 
+#include "policy/limit/holdings.hpp"
 #include "policy/policy.hpp"
 #include "profiler/events.hpp"
 #include "runtime/records/record.hpp"
+#include "runtime/stopwatch.hpp"
 
 namespace comet {
-
-class Stopwatch {
- public:
-  [[nodiscard]] double seconds() const {
-    return std::chrono::duration<double>(Clock::now() - start_).count();
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
-};
 
 class Ledger {
  public:
@@ -63,6 +53,10 @@ class Ledger {
 
   /// What all saved storages take now.
   [[nodiscard]] std::uint64_t held() const { return held_; }
+  /// The bytes of stored copies that are in the next tier alone.
+  [[nodiscard]] std::uint64_t moved() const { return moved_; }
+  /// All but the number of tensors.
+  [[nodiscard]] Holdings holdings() const;
   [[nodiscard]] const StepEvent& last_step() const { return last_step_; }
   [[nodiscard]] const ExitEvent& totals() const { return totals_; }
   /// In a forked child, whose report starts afresh.
@@ -75,7 +69,7 @@ class Ledger {
 
   std::uint64_t plain_ = 0, held_ = 0;    ///< Over all records.
   std::uint64_t saved_ = 0, stored_ = 0;  ///< Over those that only backward needs.
-  std::uint64_t estimated_ = 0, recomputed_ = 0;
+  std::uint64_t estimated_ = 0, recomputed_ = 0, moved_ = 0, restored_ = 0;
   bool estimating_ = false;
   BytesByReason uncompressed_{};
   std::optional<std::uint64_t> device_peak_;

@@ -97,7 +97,8 @@ bool Record::drops_values() const {
 
 std::size_t Record::held() const {
   const Stored* copy = stored();
-  return (copy != nullptr ? copy->footprint() : recipe_bytes_) + (is_released() ? 0 : size);
+  const std::size_t away = move_ ? move_->bytes_away() : 0;
+  return (copy != nullptr ? copy->footprint() - away : recipe_bytes_) + (is_released() ? 0 : size);
 }
 
 template <class... States>
@@ -133,6 +134,7 @@ void Record::derive(std::size_t own_bytes) {
 
 void Record::keep(state::Kept why) {
   require<state::InUse, state::Kept, state::Restored>("be kept as it is");
+  move_.reset();
   state_ = why;
 }
 
@@ -156,7 +158,15 @@ void Record::drop_restored() {
 
 void Record::reconsider() {
   require<state::InUse, state::Kept, state::Restored>("have its encoding chosen again");
+  move_.reset();
   state_ = state::InUse{};
+}
+
+void Record::begin_move(Device& device, Tiers& tiers) {
+  if (stored() == nullptr || move_) throw std::logic_error("a saved tensor is in no state to move");
+  auto* stored = std::get_if<state::Stored>(&state_);
+  move_ = Move::begin(*(stored != nullptr ? stored->copy : std::get<state::Restored>(state_).copy), device,
+                      home, tiers);
 }
 
 }  // namespace comet

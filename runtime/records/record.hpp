@@ -6,7 +6,8 @@
 //                   |                      |
 //                   +-------> Kept <-------+
 //
-// Under `memory_budget`, Kept and Restored can also go back to InUse.
+// Under a limit or a budget, Kept and Restored can also go back to InUse. The copy of a record that is Stored
+// or Restored may wait in the next tier: see runtime/tiers/move.hpp.
 #pragma once
 
 #include <cstddef>
@@ -19,9 +20,11 @@
 #include <variant>
 #include <vector>
 
+#include "policy/limit/costs.hpp"
 #include "policy/policy.hpp"
 #include "profiler/events.hpp"
 #include "runtime/device.hpp"
+#include "runtime/tiers/move.hpp"
 
 namespace comet {
 
@@ -101,6 +104,9 @@ class Record {
   Choice choice;
   std::optional<double> largest_error;
   double encode_seconds = 0;
+  Buffer home;                        ///< Once it has been offered: its device and stream, with no memory.
+  Means means = Means::exact_coding;  ///< By which its memory was released.
+  std::unique_ptr<Timing> timing;     ///< Of its recipe, while that runs.
 
   void add_reader(ReaderId reader, const View& view);
   /// The last label counts. Throws if there is no such reader, as do `need` and `note_read`.
@@ -138,11 +144,13 @@ class Record {
   }
   /// The compressed copy, or null.
   [[nodiscard]] const Stored* stored() const;
+  /// Null unless that copy has been sent to the next tier.
+  [[nodiscard]] Move* move() const { return move_.get(); }
   /// Why it is kept, if it is.
   [[nodiscard]] std::optional<Reason> reason() const;
   /// Whether its encoding gives back values that mean something only to its readers' nodes.
   [[nodiscard]] bool drops_values() const;
-  [[nodiscard]] bool was_restored() const { return restorations_ > 0; }
+  [[nodiscard]] std::uint64_t restorations() const { return restorations_; }
   /// The memory that it takes now.
   [[nodiscard]] std::size_t held() const;
 
@@ -164,6 +172,10 @@ class Record {
   void drop_restored();
   /// InUse, Kept or Restored to InUse, so that its encoding is chosen again.
   void reconsider();
+  /// Stored or Restored, with a copy. It has no move afterwards if that cannot move.
+  void begin_move(Device& device, Tiers& tiers);
+  /// For one that has failed while the copy was leaving.
+  void end_move() { move_.reset(); }
 
  private:
   template <class... States>
@@ -172,6 +184,7 @@ class Record {
 
   std::variant<state::InUse, state::Encoding, state::Kept, state::Stored, state::Derived, state::Restored>
       state_;
+  std::unique_ptr<Move> move_;
   std::size_t recipe_bytes_ = 0;
   std::vector<Save> saves_;
   std::size_t unlabelled_ = 1;

@@ -5,12 +5,10 @@
 #include <string>
 #include <utility>
 
+#include "runtime/host/system_memory.hpp"
+
 namespace comet {
 namespace {
-
-// Bounds loosen over the first samples, so a missed budget is news only once they have settled. That takes
-// longer where a place has to be measured again.
-constexpr std::uint64_t fewest_settling_steps = 10, most_settling_steps = 50;
 
 // By then two models that take turns have both run.
 constexpr std::uint64_t steps_to_match_rules = 3;
@@ -27,7 +25,13 @@ std::string match_literal(const Match& match) {
 }  // namespace
 
 Runtime::Runtime(const Settings& settings, Policy& policy, Report& report, DeviceLookup devices)
-    : settings_(settings), policy_(policy), report_(report), devices_(std::move(devices)), budget_(settings) {
+    : settings_(settings),
+      policy_(policy),
+      report_(report),
+      devices_(std::move(devices)),
+      tiers_(settings, report),
+      planner_(settings, host_memory().capacity),
+      meter_(planner_.headroom() != nullptr, devices_) {
   ledger_.begin_step(report_.wants_detail(1));
 }
 
@@ -45,6 +49,8 @@ Handle Runtime::save(TensorId tensor, const View& view) {
   ledger_.note(Moment::Kind::saved, record);
   try {
     if (record.size >= settings_.min_tensor_size) watch_.add(record);
+    if (planner_.is_active()) planner_.note_saved(record.size, holdings(), tiers_.has_room(main_device_));
+    unread_bytes_ += record.size;
   } catch (...) {
     forget(handle);
     throw;
@@ -76,7 +82,7 @@ void Runtime::forget(Handle handle) noexcept {
   ledger_.note(Moment::Kind::freed, record);
   watch_.remove(record);
   if (record.is<state::Encoding>()) in_flight_.remove(record);
-  budget_.forget(handle.tensor);
+  if (planner_.is_active()) candidates_.forget(handle.tensor);
   records_.erase(record);
 }
 
@@ -119,11 +125,6 @@ bool Runtime::wants_offer(const Record& record, bool last_call) const {
   if (const auto* restored = record.as<state::Restored>())
     return last_call || restored->unserved_readers == 0;
   return record.is_released();
-}
-
-TensorId Runtime::victim() {
-  victim_ = budget_.next(ledger_.held()).value_or(MemoryBudget::Victim{});
-  return victim_.tensor;
 }
 
 Verdict Runtime::idle(TensorId tensor, const Buffer& buffer, bool last_call) {
@@ -179,18 +180,28 @@ void Runtime::restore(TensorId tensor, const Buffer& target) {
   const Stored* copy = record.stored();
   if (copy == nullptr || target.size != record.size) throw std::logic_error("no such stored tensor");
   const Stopwatch clock;
+  if (const Move* move = record.move()) {
+    auto timing = meter_.start(target);
+    mover_.bring_back(record);
+    meter_.stop(std::move(timing), Means::moving, Phase::backward, move->size());
+  }
+  auto timing = meter_.start(target);
   copy->restore(target);
+  meter_.stop(std::move(timing), record.means, Phase::backward,
+              record.size - std::min(record.size, copy->footprint()));
   watch_.add(record);
   {
     const Ledger::Change change(ledger_, record);
     record.note_restored();
   }
+  mover_.note_restored(record);
   ledger_.note(Moment::Kind::decoded, record, clock.seconds());
 }
 
 void Runtime::note_read(Handle handle, Asker asker) {
   Record& record = records_.at(handle.tensor);
   record.note_read(handle.reader);
+  unread_bytes_ += record.size;
   const Reader* label = record.label_of(handle.reader);
   if (asker == Asker::script || label == nullptr || label->may_write) keep_restored(record);
 }
@@ -201,24 +212,16 @@ void Runtime::keep_restored(Record& record) {
   call_off(record);
   if (!record.is<state::Restored>()) return;
   watch_.remove(record);
+  candidates_.forget(record.id);
   const Ledger::Change change(ledger_, record);
   record.keep({Reason::unknown_reader});
 }
 
-bool Runtime::have_bounds_settled() const {
-  const std::uint64_t steps = ledger_.totals().steps;
-  if (steps < fewest_settling_steps) return false;
-  const auto is_provisional = [](const auto& each) { return each.second.choice.is_provisional; };
-  return steps >= most_settling_steps || std::ranges::none_of(records_.all(), is_provisional);
-}
-
 void Runtime::begin_backward() {
+  mover_.begin_backward();
   report_.write(ledger_.begin_backward());
   in_flight_.scale_to(ledger_.last_step().stored_bytes);
-  if (budget_.is_set()) {
-    const auto miss = budget_.review(records_.all(), ledger_.held());
-    if (miss && have_bounds_settled()) report_.warn("memory_budget", *miss);
-  }
+  if (planner_.is_active()) review_forward();
   if (!ledger_.detailed()) return;
   for (const auto& [id, record] : records_.all()) ledger_.describe(record, policy_);
 }
@@ -232,6 +235,8 @@ void Runtime::warn_of_unmatched_rules() {
 }
 
 void Runtime::end_backward() {
+  mover_.end_backward();
+  if (planner_.is_active()) review_backward();
   if (ledger_.totals().steps == steps_to_match_rules) warn_of_unmatched_rules();
   if (ledger_.detailed()) report_.write(ledger_.take_detail());
   ledger_.begin_step(report_.wants_detail(ledger_.totals().steps + 1));

@@ -13,12 +13,15 @@
 #include <vector>
 
 #include "config/settings.hpp"
+#include "policy/limit/planner.hpp"
 #include "policy/policy.hpp"
 #include "profiler/report.hpp"
 #include "runtime/device.hpp"
+#include "runtime/records/candidates.hpp"
+#include "runtime/records/cost_meter.hpp"
 #include "runtime/records/in_flight.hpp"
 #include "runtime/records/ledger.hpp"
-#include "runtime/records/memory_budget.hpp"
+#include "runtime/records/mover.hpp"
 #include "runtime/records/record.hpp"
 #include "runtime/records/record_table.hpp"
 #include "runtime/records/watch_list.hpp"
@@ -42,6 +45,7 @@ enum class Verdict : std::uint8_t {
 /// Not thread-safe: Core guards it.
 class Runtime {
  public:
+  /// Throws PolicyError if `offload_dir` cannot be used.
   Runtime(const Settings& settings, Policy& policy, Report& report, DeviceLookup devices);
 
   /// Ranks draw different dither, so that their errors average out.
@@ -80,14 +84,15 @@ class Runtime {
 
   // Recipes, in deriving.cpp.
 
-  /// Whether a new tensor of this size is worth planning one for.
-  [[nodiscard]] bool wants_recipe(std::size_t size) const;
+  /// For a new tensor of this size.
+  [[nodiscard]] Reach reach_for(std::size_t size) const;
   /// Whether the tap still holds its original values.
   [[nodiscard]] bool can_be_source(TensorId tensor) const;
   /// This reader is a recipe.
   void mark_source(Handle handle);
 
   struct Sources {
+    RecipeKind kind = RecipeKind::cheap;
     std::vector<Handle> readers;
     bool are_constants = true;  ///< Whether none needs a gradient.
     bool are_idle = true;       ///< Whether only autograd holds those that do.
@@ -100,16 +105,37 @@ class Runtime {
   /// Whether a recipe that reads `sources` may stand in for `tensor`, which is idle, if it is proved.
   Derivability derivability(TensorId tensor, const Sources& sources);
   /// It has been proved. Returns whether the tap is to let the tensor's memory go.
-  bool derive(TensorId tensor, std::size_t own_bytes, double proof_seconds);
-  /// In place of `restore`.
+  bool derive(TensorId tensor, RecipeKind kind, std::size_t own_bytes, double proof_seconds);
+  /// These two are in place of `restore`. `home` gives the device and the stream on which the recipe runs.
+  void begin_recomputing(TensorId tensor, const Buffer& home);
   void note_recomputed(TensorId tensor, double seconds);
 
-  /// While `memory_budget` is passed: a tensor to offer to `idle` again, restored if it is stored. Else 0.
-  TensorId victim();
-  [[nodiscard]] bool has_budget() const { return budget_.is_set(); }
+  // `memory_limit` and `memory_budget`, in fitting.cpp.
+
+  /// They are about the first such device, and about the host until there is one.
+  void use_accelerator(int device, std::uint64_t capacity);
+  [[nodiscard]] int main_device() const { return main_device_; }
+  /// Whether either is set.
+  [[nodiscard]] bool has_to_fit() const { return planner_.is_active(); }
   /// In bytes; 0 if there is none.
-  [[nodiscard]] std::uint64_t budget() const { return budget_.limit(); }
-  void set_capacity(std::uint64_t bytes) { budget_.set_capacity(bytes); }
+  [[nodiscard]] std::uint64_t budget() const { return planner_.budget(); }
+  /// Whether the tap is to read the job's memory now. It also does so just before `begin_backward` and
+  /// `end_backward`.
+  bool wants_usage();
+  /// Returns how much more the job may take.
+  std::uint64_t note_usage(const Usage& usage);
+  /// Plain training would need so many more bytes before backward frees any.
+  void expect(std::uint64_t bytes);
+  /// While there is no room: a tensor to offer to `idle` again, restored if it is stored. Else 0.
+  TensorId victim();
+  /// After a few steps, and at exit.
+  void warn_of_missed_limit();
+
+  /// For an allocation that has failed on a GPU: moves what it can. Returns whether that freed any memory.
+  bool give_back() { return mover_.give_back(); }
+  /// Makes the stored copy whole, so that it can be read without `restore`.
+  void bring_back(TensorId tensor) { mover_.bring_back(records_.at(tensor)); }
+  [[nodiscard]] Tiers& tiers() { return tiers_; }
 
   /// Whether only the compressed copy exists.
   [[nodiscard]] bool is_released(TensorId tensor) const;
@@ -137,13 +163,19 @@ class Runtime {
   using Outcome = std::variant<StoreResult, state::Kept>;
 
   [[nodiscard]] bool wants_offer(const Record& record, bool last_call) const;
-  [[nodiscard]] bool have_bounds_settled() const;
   /// Gives up its store, if one is in flight.
   void call_off(Record& record);
   void keep_restored(Record& record);
   static Verdict release_of(const Record& record) {
     return record.drops_values() ? Verdict::release_values : Verdict::release;
   }
+
+  // In fitting.cpp.
+  Holdings holdings();
+  void move(Record& record);
+  [[nodiscard]] bool have_bounds_settled() const;
+  void review_forward();
+  void review_backward();
 
   // In storing.cpp.
   void keep_small(Record& record, const Buffer& buffer);
@@ -153,6 +185,9 @@ class Runtime {
   template <typename Step>
   Verdict advance(Record& record, const Buffer& buffer, Step step);
   void apply(Record& record, const Buffer& buffer, Outcome outcome);
+  /// Once it is known what becomes of it.
+  void follow_up(Record& record);
+  [[nodiscard]] bool wants_move(const Record& record) const;
   Outcome try_store(Record& record, const Buffer& buffer);
   /// Nothing if the tensor's place turns out to have left its range, so that it needs a stricter encoding.
   std::optional<Outcome> attempt_store(Record& record, const Buffer& buffer);
@@ -165,15 +200,21 @@ class Runtime {
   Report& report_;
   DeviceLookup devices_;
   std::uint64_t seed_ = 0;
+  Tiers tiers_;
   RecordTable records_;
   WatchList watch_;
   InFlight in_flight_;
   std::shared_ptr<Fence> obstacle_;
-  MemoryBudget budget_;
-  MemoryBudget::Victim victim_;
+  Planner planner_;
+  CostMeter meter_;
+  Candidates candidates_;
+  Victim victim_;
+  int main_device_ = host_device;
+  std::uint64_t unread_bytes_ = 0;  ///< Of tensors that have been saved or read since the memory was.
   std::unordered_map<PlaceId, double> last_shares_;  ///< Of its size that each place's last tensor took.
   std::vector<Reader> labels_;                       ///< What `labels_of` gave last.
   Ledger ledger_;
+  Mover mover_{records_, ledger_, tiers_, devices_};
   ReaderId last_reader_ = 0;
 };
 

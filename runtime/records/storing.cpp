@@ -3,7 +3,9 @@
 #include <stdexcept>
 #include <utility>
 
+#include "runtime/host/page_pool.hpp"
 #include "runtime/records/runtime.hpp"
+#include "runtime/tiers/verbatim.hpp"
 
 namespace comet {
 namespace {
@@ -32,6 +34,12 @@ bool is_lossy(const Spec& spec) {
          spec.encoding != Encoding::window_index;
 }
 
+/// Whether a tensor that is kept for this reason only failed to shrink.
+bool may_move(std::optional<Reason> reason) {
+  return reason == Reason::low_ratio || reason == Reason::must_be_exact || reason == Reason::unknown_reader ||
+         reason == Reason::weight;
+}
+
 bool is_watched(const Choice& choice) { return choice.probe && is_lossy(choice.spec); }
 
 }  // namespace
@@ -40,6 +48,9 @@ bool is_watched(const Choice& choice) { return choice.probe && is_lossy(choice.s
 template <typename Step>
 Verdict Runtime::advance(Record& record, const Buffer& buffer, Step step) {
   const Stopwatch clock;
+  record.home = {.device = buffer.device, .stream = buffer.stream};
+  record.means = victim_.means;
+  auto timing = record.id == victim_.tensor ? meter_.start(buffer) : nullptr;
   {
     const Ledger::Change change(ledger_, record);
     record.size = buffer.size;
@@ -55,9 +66,36 @@ Verdict Runtime::advance(Record& record, const Buffer& buffer, Step step) {
   const double seconds = clock.seconds();
   record.encode_seconds += seconds;
   ledger_.add_encoding(seconds);
-  if (!record.is<state::Stored>()) return record.is<state::Kept>() ? Verdict::keep : Verdict::wait;
-  ledger_.note(Moment::Kind::encoded, record, seconds);
-  return release_of(record);
+  meter_.stop(std::move(timing), record.means, Phase::forward,
+              record.size - std::min(record.size, record.held()));
+  if (!record.is_decided()) return Verdict::wait;
+  if (record.is<state::Stored>()) ledger_.note(Moment::Kind::encoded, record, seconds);
+  follow_up(record);
+  return record.is<state::Stored>() ? release_of(record) : Verdict::keep;
+}
+
+bool Runtime::wants_move(const Record& record) const {
+  const bool is_wanted =
+      settings_.offload == Offload::always || (record.id == victim_.tensor && victim_.means == Means::moving);
+  return is_wanted && tiers_.has_room(record.home.device);
+}
+
+void Runtime::follow_up(Record& record) {
+  const bool is_victim = record.id == victim_.tensor;
+  // What a block is computed from tells nothing of the tensors that it stands in for.
+  const bool is_typical = record.choice.probe || record.choice.spec.encoding != Encoding::pointwise;
+  if (is_victim && is_typical) planner_.note_shrunk(victim_.means, record.size, record.held());
+  if (record.is<state::Stored>() && wants_move(record)) {
+    candidates_.forget(record.id);
+    move(record);
+  } else if (is_victim && (record.is<state::Stored>() || may_move(record.reason()))) {
+    candidates_.add_movable(record);
+  }
+  if (settings_.offload == Offload::always && record.home.device == host_device &&
+      settings_.offload_dir.empty() && main_device_ == host_device) {
+    report_.warn("offload_dir",
+                 "`offload: always` has nowhere to move tensors that are on the host; set an offload_dir");
+  }
 }
 
 void Runtime::apply(Record& record, const Buffer& buffer, Outcome outcome) {
@@ -74,10 +112,15 @@ void Runtime::apply(Record& record, const Buffer& buffer, Outcome outcome) {
   const std::size_t taken = result.stored ? result.stored->footprint() : record.size;
   last_shares_[record.choice.place] = static_cast<double>(taken) / static_cast<double>(record.size);
   record.largest_error = result.largest_error;
+  const Reason reason = reason_for(record.choice.ground);
+  if (!result.stored && may_move(reason) && record.size >= page_size && wants_move(record)) {
+    record.choice.spec = {.type = record.choice.spec.type};
+    result.stored = store_verbatim(*devices_(buffer.device), buffer);
+  }
   if (result.stored) {
     record.store(std::move(result.stored));
   } else {
-    record.keep({reason_for(record.choice.ground)});
+    record.keep({reason});
   }
 }
 
@@ -130,7 +173,11 @@ void Runtime::choose_encoding(Record& record, const Buffer& buffer, const Device
 /// A departure at least doubles a place's margin, and a wide margin makes it exact. So the attempts end.
 Runtime::Outcome Runtime::try_store(Record& record, const Buffer& buffer) {
   while (true) {
-    if (std::optional<Outcome> outcome = attempt_store(record, buffer)) return std::move(*outcome);
+    try {
+      if (std::optional<Outcome> outcome = attempt_store(record, buffer)) return std::move(*outcome);
+    } catch (const DeviceFull&) {
+      if (!mover_.give_back(record.id)) throw;
+    }
   }
 }
 
@@ -142,12 +189,14 @@ std::optional<Runtime::Outcome> Runtime::attempt_store(Record& record, const Buf
   const bool is_provisional = std::exchange(choice.is_provisional, false);
   if (choice.leave_alone) return state::Kept{Reason::rule};
   if (device == nullptr || !device->accepts(buffer)) return state::Kept{Reason::unsupported};
-  if (budget_.is_set() && record.id != victim_.tensor) {
-    budget_.spare(record);
+  if (planner_.is_active() && record.id != victim_.tensor) {
+    candidates_.spare(record);
     return state::Kept{Reason::within_budget};
   }
-  if (budget_.is_set() && !victim_.may_lose && is_lossy(choice.spec)) {
-    budget_.keep_exact(record);
+  const bool is_dense = is_lossy(choice.spec) || choice.spec.encoding == Encoding::exact;
+  if (planner_.is_active() && victim_.means == Means::moving && is_dense) return StoreResult{};
+  if (planner_.is_active() && victim_.means != Means::lossy_coding && is_lossy(choice.spec)) {
+    candidates_.keep_exact(record);
     choice.would_wait = device->is_queued() && choice.spec.width != 0;
     choice.spec = {.type = choice.spec.type};
   } else {

@@ -60,6 +60,13 @@ def test_run_passes_arguments_on_untouched(separator):
     assert result.stdout.splitlines() == words
 
 
+def test_run_checks_a_memory_limit_and_puts_it_over_the_policys():
+    shown = cometctl("run", "--memory-limit", "20 GB", COMETCTL, "policy", "show").stdout
+    assert yaml.safe_load(shown)["memory_limit"] == "20GiB"
+    refused = cometctl("run", "--memory-limit", "20", "true", status=2).stderr
+    assert "--memory-limit" in refused and "such as 6GiB" in refused
+
+
 def test_run_ends_as_the_command_does():
     cometctl("run", "sh", "-c", "exit 7", status=7)
     cometctl("run", "sh", "-c", "kill -TERM $$", status=-signal.SIGTERM)

@@ -43,6 +43,9 @@ method: fixed
 gradient_noise: 0.007
 format: fixed_rate
 recompute: none
+offload: always
+offload_dir: /mnt/fast disk
+memory_limit: 90%
 memory_budget: 3GiB
 min_tensor_size: 64MiB
 min_ratio: 0
@@ -78,6 +81,9 @@ TEST(Policy, EveryKeyReachesItsField) {
   EXPECT_EQ(s.gradient_noise, 0.007);
   EXPECT_EQ(s.format, Format::fixed_rate);
   EXPECT_EQ(s.recompute, Recompute::none);
+  EXPECT_EQ(s.offload, Offload::always);
+  EXPECT_EQ(s.offload_dir, "/mnt/fast disk");
+  EXPECT_EQ(s.memory_limit.on(1000), 900);
   EXPECT_EQ(s.memory_budget.bytes, std::uint64_t{3} << 30);
   EXPECT_EQ(s.min_tensor_size, 64U << 20);
   EXPECT_EQ(s.min_ratio, 0);

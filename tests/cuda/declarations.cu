@@ -43,4 +43,5 @@ static_assert(implicit_capture == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT && CU_STREA
 static_assert(relaxed_capture == CU_STREAM_CAPTURE_MODE_RELAXED);
 static_assert(pointer_device == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
 static_assert(event_without_timing == CU_EVENT_DISABLE_TIMING);
+static_assert(non_blocking_stream == CU_STREAM_NON_BLOCKING);
 static_assert(mapped_for_devices == CU_MEMHOSTALLOC_DEVICEMAP);

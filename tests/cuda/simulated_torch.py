@@ -112,7 +112,7 @@ def install(build, with_driver=True):
     for name in ("__bool__", "__float__", "__int__", "cpu", "item", "numpy", "to", "tolist"):
         _count_as_wait(name)
     cuda.index_of = lambda device: 0
-    cuda.capacity = lambda: 1 << 30
+    cuda.capacity = lambda _index: 1 << 30
     torch._C._cuda_getCurrentRawStream = lambda _device: current_stream().cuda_stream
     torch._C._cuda_isCurrentStreamCapturing = lambda: capturing
     torch.cuda.current_stream, torch.cuda.stream = current_stream, stream

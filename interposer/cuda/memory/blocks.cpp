@@ -1,9 +1,9 @@
 #include "interposer/cuda/memory/blocks.hpp"
 
 #include <algorithm>
+#include <array>
 #include <tuple>
 
-#include "interposer/cuda/memory/host_room.hpp"
 #include "runtime/cuda/device.hpp"
 
 namespace comet::tap {
@@ -18,11 +18,11 @@ constexpr std::size_t crowding_divisor = 3;
 
 }  // namespace
 
-Blocks::Blocks(const Core::Locked& core)
+Blocks::Blocks(const Core::Locked& core, const Settings& settings)
     : runtime_(core.runtime()),
       report_(core.report()),
       pages_([this] { return make_room(); }),
-      host_allowance_(host_room() / 2) {
+      has_limit_(settings.memory_limit.is_set()) {
   const auto allocator = [this](std::size_t size, int /*device*/, void* /*stream*/) {
     const Address address = pages_.allocate(size);
     return cuda::Allocation(
@@ -32,7 +32,7 @@ Blocks::Blocks(const Core::Locked& core)
   const auto warn = [this](const std::string& message) { report_.warn("cuda", message); };
   devices_ = cuda::make_devices({cuda::built_image(), allocator, warn});
   core.set_accelerators(devices_);
-  runtime_.set_capacity(pages_.capacity());
+  runtime_.use_accelerator(pages_.device(), pages_.capacity());
 }
 
 BlockPtr Blocks::find(Address address) const {
@@ -102,11 +102,13 @@ void Blocks::bring_back(Block& block, bool with_values) {
     const Counted inside(inside_runtime_);
     runtime_.restore(block.readers.front().tensor, buffer(block));
     pages_.note_own_use(block.range);
-  } else if (block.copy == Copy::on_host) {
-    pages_.upload(block.host_copy, block.range.address);
+  } else if (block.copy == Copy::moved) {
+    block.parcel->fetch(std::array{part_of(block)});
+    block.parcel->complete();
+    pages_.note_own_use(block.range);
     // An activation's copy stays good until it is overwritten, and saves a second trip.
     if (!block.activation) {
-      block.host_copy = std::vector<std::byte>();
+      block.parcel.reset();
       block.copy = Copy::none;
     }
   }
@@ -116,7 +118,7 @@ void Blocks::bring_back(Block& block, bool with_values) {
 void Blocks::drop_copy(Block& block) {
   for (const Handle reader : std::exchange(block.readers, {})) runtime_.forget(reader);
   if (in_flight_.get() == &block) in_flight_.reset();
-  block.host_copy = std::vector<std::byte>();
+  block.parcel.reset();
   block.copy = Copy::none;
   block.is_filled = block.range.mapped;
   block.awaits_overwrite = false;
@@ -139,6 +141,7 @@ void Blocks::leave_alone(const Block& block, Reason reason) {
 }
 
 bool Blocks::may_store() const {
+  if (runtime_.tiers().has_room(pages_.device())) return true;
   // Stored bytes alone can fill a device that has had room so far.
   if (!was_full_ && runtime_.ledger().held() < pages_.capacity() / crowding_divisor) return true;
   std::size_t within_reach = pages_.spare();
@@ -166,8 +169,15 @@ void Blocks::store(const BlockPtr& block) {
   pages_.note_own_use(block->range);
 }
 
-void Blocks::meet_budget() {
-  if (!runtime_.has_budget()) return;
+void Blocks::read_memory() {
+  if (!has_limit_) return;
+  const std::uint64_t used = pages_.capacity() - pages_.spare();
+  runtime_.note_usage({used, used + pages_.take_recent_excess()});
+}
+
+void Blocks::make_fit() {
+  if (!runtime_.has_to_fit()) return;
+  if (runtime_.wants_usage()) read_memory();
   while (const TensorId tensor = runtime_.victim()) {
     const auto found = std::ranges::find_if(blocks_, [&](const auto& each) {
       return !each.second->readers.empty() && each.second->readers.front().tensor == tensor;
@@ -175,7 +185,7 @@ void Blocks::meet_budget() {
     if (found == blocks_.end()) continue;
     const BlockPtr block = found->second;
     const bool has_moved_on = !block->activation || block->activation->lifetime.key != block->saved_for;
-    if (block->busy > 0 || block->pinned || block->copy == Copy::on_host || has_moved_on) continue;
+    if (block->busy > 0 || block->pinned || block->copy == Copy::moved || has_moved_on) continue;
     bring_back(*block, true);
     block->copy = Copy::none;
     store(block);
@@ -223,30 +233,25 @@ bool Blocks::make_room() {
   const auto rank = [](const Block& block) {
     return std::tuple(block.copy == Copy::none, block.last_call > 0, !block.was_described, block.last_call);
   };
-  const std::uint64_t room = room_on_host();
+  const bool can_move = runtime_.tiers().has_room(pages_.device());
   Block* victim = nullptr;
   for (const auto& [address, block] : blocks_) {
     if (!block->range.mapped || block->busy > 0 || block->pinned || block->copy == Copy::pending ||
-        block->range.is_drivers || (block->copy == Copy::none && block->range.size > room))
+        block->range.is_drivers || (block->copy == Copy::none && !can_move))
       continue;
     if (victim == nullptr || rank(*block) < rank(*victim)) victim = block.get();
   }
-  if (victim == nullptr) return false;
-  // Even one that no call has used: a kernel may have written to it by an address that no hook saw.
-  if (victim->copy == Copy::none) {
+  const auto warn = [&] {
     report_.warn("pressure",
                  "the device is full, so buffers are moved to the host and back, which is exact but slow");
-    move_to_host(*victim);
-  } else {
-    take_pages(*victim);
-  }
-  return true;
-}
-
-std::uint64_t Blocks::room_on_host() const {
-  std::uint64_t room = host_allowance_;
-  for (const auto& [address, block] : blocks_) room -= std::min<std::uint64_t>(room, block->host_copy.size());
-  return room;
+  };
+  // Stored bytes are the smaller, and backward says when it will need them.
+  if ((victim == nullptr || victim->copy == Copy::none) && inside_runtime_ == 0 && runtime_.give_back())
+    return warn(), true;
+  if (victim == nullptr) return false;
+  // Even one that no call has used: a kernel may have written to it by an address that no hook saw.
+  if (victim->copy == Copy::none) warn();
+  return move(*victim);
 }
 
 std::size_t Blocks::unmapped_bytes() const {
@@ -255,14 +260,19 @@ std::size_t Blocks::unmapped_bytes() const {
   return bytes;
 }
 
-void Blocks::move_to_host(Block& block) {
+bool Blocks::move(Block& block) {
   if (block.copy == Copy::none) {
-    block.host_copy.resize(block.range.size);
     pages_.follow_uses(block.range);
-    pages_.download(block.range.address, block.host_copy);
-    block.copy = Copy::on_host;
+    auto parcel =
+        runtime_.tiers().send(std::array{part_of(block)}, *devices_(pages_.device()), buffer(block));
+    if (!parcel) return false;
+    parcel->complete();
+    pages_.note_own_use(block.range);
+    block.parcel = std::move(parcel);
+    block.copy = Copy::moved;
   }
   take_pages(block);
+  return true;
 }
 
 }  // namespace comet::tap

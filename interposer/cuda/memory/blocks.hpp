@@ -1,4 +1,4 @@
-// The program's large allocations, and where each one's values are: in place, stored, or on the host.
+// The program's large allocations, and where each one's values are: in place, stored, or in the next tier.
 #pragma once
 
 #include <deque>
@@ -35,7 +35,7 @@ struct Activation {
 
 /// No value is ever given up on a prediction: a copy stays until the program overwrites or frees the block.
 struct Block {
-  enum class Copy : std::uint8_t { none, pending, stored, on_host };
+  enum class Copy : std::uint8_t { none, pending, stored, moved };
 
   Range range;
   Copy copy = Copy::none;
@@ -46,11 +46,11 @@ struct Block {
   bool holds_upload = false;      ///< The program's data, which no later step computes afresh.
   /// A kernel that cuDNN did not describe has had its address, and may have kept it.
   bool was_launched_on = false;
-  Site saved_for = 0;           ///< The key of the lifetime whose readers the record has.
-  unsigned busy = 0;            ///< Calls that are about to use it.
-  std::uint64_t last_call = 0;  ///< As Learning::now gave it; 0 if no call has used the block.
-  std::vector<Handle> readers;  ///< Of its record in the runtime, if it has one.
-  std::vector<std::byte> host_copy;
+  Site saved_for = 0;              ///< The key of the lifetime whose readers the record has.
+  unsigned busy = 0;               ///< Calls that are about to use it.
+  std::uint64_t last_call = 0;     ///< As Learning::now gave it; 0 if no call has used the block.
+  std::vector<Handle> readers;     ///< Of its record in the runtime, if it has one.
+  std::unique_ptr<Parcel> parcel;  ///< Of one that has moved.
   std::optional<Activation> activation;
 };
 
@@ -60,7 +60,7 @@ using BlockPtr = std::shared_ptr<Block>;
 class Blocks {
  public:
   /// The parts of the core are used only under its lock, though they are kept here.
-  explicit Blocks(const Core::Locked& core);
+  Blocks(const Core::Locked& core, const Settings& settings);
 
   [[nodiscard]] Pages& pages() { return pages_; }
   [[nodiscard]] const std::map<Address, BlockPtr>& all() const { return blocks_; }
@@ -78,10 +78,8 @@ class Blocks {
   void release(Block& block);
   /// Runs the codec's self-test, which takes device memory, while the program holds little.
   void prepare_codec();
-  /// Gives up its pages, and keeps its values on the host.
-  void move_to_host(Block& block);
-  /// How many more bytes may move there.
-  [[nodiscard]] std::uint64_t room_on_host() const;
+  /// Gives up its pages, and keeps its values in the next tier. Returns false if that has no room.
+  bool move(Block& block);
   /// What the program has allocated, and the driver counts as free.
   [[nodiscard]] std::size_t unmapped_bytes() const;
 
@@ -92,12 +90,14 @@ class Blocks {
   /// Tells the runtime who will read it. Until one of the next two follows, it counts as in use.
   void save(Block& block, std::span<const Reader> readers);
   void leave_alone(const Block& block, Reason reason);
-  /// Stored bytes cannot move to the host, so on a full device they must leave room for the calls at work.
+  /// On a full device, stored bytes that cannot move must leave room for the calls at work.
   [[nodiscard]] bool may_store() const;
   /// Only starts to; `settle` takes its pages.
   void store(const BlockPtr& block);
-  /// Stores what `memory_budget` has no more room for, and waits for that.
-  void meet_budget();
+  /// Stores what `memory_limit` or `memory_budget` has no more room for, and waits for that.
+  void make_fit();
+  /// Tells the runtime how much of the device is in use, if there is a limit.
+  void read_memory();
   /// Takes the pages of a restored block, once later calls give its readers time to finish.
   void let_go(const BlockPtr& block) { unneeded_.push_back(block); }
   /// Ends the store in flight, and takes the pages of what was last used before this call.
@@ -111,6 +111,10 @@ class Blocks {
   void finish_store();
   void take_pages(Block& block);
   bool make_room();
+  /// Its pages, as the next tier takes them. They are not the part's to free.
+  static Part part_of(const Block& block) {
+    return {{std::shared_ptr<void>(), cuda::pointer_to<std::byte>(block.range.address)}, block.range.size};
+  }
   [[nodiscard]] Buffer buffer(const Block& block) const {
     return buffer(block.range.address, block.range.size);
   }
@@ -118,7 +122,7 @@ class Blocks {
   Runtime& runtime_;
   Report& report_;
   Pages pages_;
-  std::uint64_t host_allowance_;
+  bool has_limit_;
   DeviceLookup devices_;
   std::vector<Address> lazy_;
   std::map<Address, BlockPtr> blocks_;

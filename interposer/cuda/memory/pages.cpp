@@ -42,7 +42,7 @@ Pages::Pages(std::function<bool()> make_room) : make_room_(std::move(make_room))
   std::size_t unused = 0;
   driver_.check(driver_.cuMemGetAllocationGranularity(&granule_, &properties_, 0), "asking the page size");
   driver_.check(driver_.cuMemGetInfo(&unused, &capacity_), "asking the device's size");
-  driver_.check(driver_.cuStreamCreate(&stream_, nvidia::non_blocking), "creating a stream");
+  driver_.check(driver_.cuStreamCreate(&stream_, cuda::non_blocking_stream), "creating a stream");
 }
 
 bool Pages::is_current(bool or_none) const {
@@ -93,7 +93,10 @@ void Pages::release(Range& range) {
   driver_.check(driver_.cuMemAddressFree(range.address, rounded(range.size) + granule_), "freeing addresses");
 }
 
-void Pages::count(std::size_t bytes) { peak_ = std::max(peak_, physical_ += bytes); }
+void Pages::count(std::size_t bytes) {
+  recent_peak_ = std::max(recent_peak_, physical_ += bytes);
+  peak_ = std::max(peak_, physical_);
+}
 
 bool Pages::empty_pool() {
   for (const auto& [size, handle] : pool_) {
@@ -221,12 +224,6 @@ void Pages::wait_for_device() const { driver_.check(driver_.cuCtxSynchronize(), 
 void Pages::download(Address source, std::span<std::byte> target) const {
   driver_.check(driver_.cuMemcpyDtoHAsync(target.data(), source, target.size(), stream_),
                 "copying to the host");
-  wait();
-}
-
-void Pages::upload(std::span<const std::byte> source, Address target) const {
-  driver_.check(driver_.cuMemcpyHtoDAsync(target, source.data(), source.size(), stream_),
-                "copying from the host");
   wait();
 }
 

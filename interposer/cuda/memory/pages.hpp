@@ -72,6 +72,8 @@ class Pages {
   [[nodiscard]] bool serves(std::size_t size) const;
   /// The most physical memory that has been in use at once: ranges, the pool and the arena.
   [[nodiscard]] std::size_t peak() const { return peak_; }
+  /// By how much it has been above its present level since the last call.
+  std::size_t take_recent_excess() { return std::exchange(recent_peak_, physical_) - physical_; }
 
   [[nodiscard]] std::size_t capacity() const { return capacity_; }
   /// What the driver has free, and the pool.
@@ -100,9 +102,8 @@ class Pages {
   void wait(CUstream_st* stream) const;
   void wait_for_device() const;
 
-  /// These two wait.
+  /// It waits.
   void download(Address source, std::span<std::byte> target) const;
-  void upload(std::span<const std::byte> source, Address target) const;
 
   /// Memory for stored bytes, ordered on the tap's stream.
   Address allocate(std::size_t size);
@@ -113,7 +114,6 @@ class Pages {
     LIBCOMET_TAP_CALLS(LIBCOMET_DRIVER_MEMBER)
     LIBCOMET_DRIVER_MEMBER(cuMemAllocAsync, , (Address*, std::size_t, CUstream_st*))
     LIBCOMET_DRIVER_MEMBER(cuMemFreeAsync, , (Address, CUstream_st*))
-    LIBCOMET_DRIVER_MEMBER(cuStreamCreate, , (CUstream_st**, unsigned))
   };
 
   [[nodiscard]] std::size_t rounded(std::size_t size) const;
@@ -129,7 +129,7 @@ class Pages {
   CUstream_st* stream_ = nullptr;
   CUevent_st* following_ = nullptr;
   nvidia::AllocationProperties properties_;
-  std::size_t granule_ = 0, capacity_ = 0, reserved_ = 0, physical_ = 0, peak_ = 0;
+  std::size_t granule_ = 0, capacity_ = 0, reserved_ = 0, physical_ = 0, peak_ = 0, recent_peak_ = 0;
   bool arena_shrank_ = false, ran_out_ = false;
   std::vector<std::pair<std::size_t, Address>> pool_;  ///< Sizes and handles, oldest first.
   std::vector<CUevent_st*> spare_events_;

@@ -8,7 +8,6 @@
 // X(name, value, the same in the headers)
 #define LIBCOMET_NVIDIA_CONSTANTS(X)                                    \
   X(invalid_value, 1, CUDA_ERROR_INVALID_VALUE)                         \
-  X(non_blocking, 1, CU_STREAM_NON_BLOCKING)                            \
   X(extra_buffer, 1, CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT)             \
   X(extra_size, 2, CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT)                  \
   X(launch_stream_offset, 32, offsetof(CUlaunchConfig, hStream))        \

@@ -90,7 +90,7 @@ void Activations::store(const BlockPtr& block) {
     blocks_.store(block);
     order_.schedule_prefetch(activation.lifetime);
   }
-  blocks_.meet_budget();
+  blocks_.make_fit();
 }
 
 void Activations::let_go_if_done(const BlockPtr& block) {
@@ -123,9 +123,7 @@ void Activations::park_idle() {
   }
   std::ranges::sort(idle, {}, &Block::last_call);
   for (Block* block : idle) {
-    const std::size_t growth = block->range.size - block->host_copy.size();
-    if (on_device <= runtime_.budget() || growth > blocks_.room_on_host()) return;
-    blocks_.move_to_host(*block);
+    if (on_device <= runtime_.budget() || !blocks_.move(*block)) return;
     on_device -= block->range.size;
   }
 }

@@ -21,7 +21,7 @@ Tap::Tap(const Core::Locked& core, const Settings& settings)
     : settings_(settings),
       runtime_(core.runtime()),
       report_(core.report()),
-      blocks_(core),
+      blocks_(core, settings),
       activations_(core, blocks_, learning_),
       sampling_(core, blocks_),
       passed_over_(core, settings) {}
@@ -106,7 +106,8 @@ void Tap::begin_backward() {
   report_.open();
   runtime_.ledger().note_device_peak(blocks_.pages().peak());
   passed_over_.begin_backward();
-  blocks_.meet_budget();
+  blocks_.make_fit();
+  blocks_.read_memory();
   runtime_.begin_backward();
   sampling_.begin_backward();
 }
@@ -119,6 +120,7 @@ void Tap::end_backward() {
   KernelLog kernels = KernelOrder::end_step();
   if (kernels.period > 0) learning_.note_repeating_kernels(ledger.totals().steps);
   if (ledger.detailed() && kernels.launches > 0) ledger.describe(std::move(kernels));
+  if (!passive_) blocks_.read_memory();
   runtime_.end_backward();
 }
 
@@ -277,6 +279,7 @@ void Tap::abandon(int device) {
 void Tap::close() {
   passive_ = true;
   if (in_backward_) end_backward();
+  runtime_.warn_of_missed_limit();
   report_.close(runtime_.ledger().totals());
 }
 

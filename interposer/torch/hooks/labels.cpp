@@ -106,6 +106,7 @@ void hand_over(std::span<const Object> roots, std::optional<NodeNumber> incomple
         step.add_node(reached.number, node);
         if (node.saves_tensors || node.is_custom) savers.push_back(std::move(reached));
       });
+  step.find_blocks();
   for (const Reached& reached : savers) label_node(step, reached);
   step.settle(incomplete);
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "interposer/torch/hooks/absence.hpp"
+#include "interposer/torch/hooks/fitting.hpp"
 #include "interposer/torch/hooks/labels.hpp"
 #include "interposer/torch/hooks/tap.hpp"
 #include "interposer/torch/pytorch/unseen.hpp"
@@ -87,8 +88,9 @@ void follow(Saved& saved, const Object& tensor, const Producer& producer) {
     return;
   }
   follow_in_graph(saved, tensor, *storage, size, producer);
-  offer_due();
-  keep_budget();
+  // A node's own result gets its recipe only at the next save, and the sources must be exact until then.
+  if (!saved.is_result || !tap().may_recompute_blocks) offer_due();
+  make_fit();
 }
 
 Object pack_plain(const Object& tensor, NodeNumber saving_node) {
@@ -113,6 +115,11 @@ Object pack_plain(const Object& tensor, NodeNumber saving_node) {
   } else if (!is_part_of_parameter && tap().is_active()) {
     tap().run_guarded([&] { follow(saved, tensor, producer); });
   }
+  return packed;
+}
+
+Object with_frozen_bias(Object packed, const Object& tensor) {
+  if (tap().may_recompute_blocks) note_frozen_bias(Saved::Class::get(packed), tensor);
   return packed;
 }
 
@@ -153,14 +160,15 @@ Object pack(const Object& tensor) {
   if (!internals().shows_packed_objects) note_saving_node(internals().next_node_number() - 1);
   if (tensor.has_type(internals().parameter_class)) {
     const Unwatched unwatched(tensor);
-    return hold_original(tensor);
+    return with_frozen_bias(hold_original(tensor), tensor);
   }
   const NodeNumber saving_node = internals().next_node_number() - 1;
   bool is_traced = false;
   {
     const Unseen unseen(tensor);
     is_traced = unseen.is_traced();
-    if (!is_traced && internals().is_plain(tensor)) return pack_plain(tensor, saving_node);
+    if (!is_traced && internals().is_plain(tensor))
+      return with_frozen_bias(pack_plain(tensor, saving_node), tensor);
     if (!is_traced && tensor.attr("is_leaf"_name).as<bool>()) return hold_original(tensor);
   }
   return pack_visibly(tensor, saving_node, is_traced);
@@ -171,7 +179,7 @@ std::vector<Object> store_now(const Object& tensor, CallSite& site, std::span<co
   if (tap().is_working && this_thread().pauses == 0) {
     tap().run_guarded([&] {
       views = store_in_core(tensor, site, readers);
-      keep_budget();
+      make_fit();
     });
   }
   if (views.empty())

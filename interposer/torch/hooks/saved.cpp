@@ -232,6 +232,11 @@ bool Storage::try_recipe(bool last_call) {
   if (progress == releasing) {
     streams_.note_release(memory_);
     release(views, size());
+    // Its sources have been waiting for this, and in a block each waits for the next.
+    for (const Saved* source : derivation->saved_sources()) {
+      const std::shared_ptr<Storage> storage = source->storage;
+      if (storage->derivation_ && tap().may_recompute_blocks) storage->offer(false);
+    }
   }
   if (progress == failed) derivation_.reset();
   return progress == storing || progress == failed;
@@ -304,21 +309,23 @@ void Storage::point_views_at(const std::vector<Object>& views, const Object& mem
 }
 
 void Storage::recompute() {
-  const Stopwatch clock;
   const std::vector<Object> views = hold_views();
-  double reading_seconds = 0;
   std::vector<std::shared_ptr<Storage>> restored;
   const std::shared_ptr<Derivation> derivation = derivation_;  // Reading a source may let other threads in.
-  Object memory = derivation->run([&](Saved& source) {
-    const Stopwatch reading;
+  std::vector<Object> sources = derivation->read_sources([&](Saved& source) {
     if (!source.storage->memory()) restored.push_back(source.storage);
     source.storage->serves_recipe_ = true;
     Object values = read_as_node(source);
     source.storage->serves_recipe_ = false;
-    reading_seconds += reading.seconds();
     return values;
   });
-  Core::Locked(tap().core).runtime().note_recomputed(id_, clock.seconds() - reading_seconds);
+  const Stopwatch clock;
+  Core::Locked(tap().core)
+      .runtime()
+      .begin_recomputing(id_, {.device = device_.number(), .stream = streams_.handle()});
+  Object memory = derivation->run(std::exchange(sources, {}));
+  derivation->check_against_witness(memory, *this);
+  Core::Locked(tap().core).runtime().note_recomputed(id_, clock.seconds());
   point_views_at(views, memory, {});
   hold(std::move(memory));
   // The node that needs these comes after two others, whose working set they would add to. In a sampled step,
@@ -377,17 +384,6 @@ void offer_all() {
   std::ranges::reverse(unsettled);  // A recipe is proved before its sources are stored.
   for (const TensorId id : unsettled) {
     if (const auto storage = Storage::find(id)) storage->offer(true);
-  }
-}
-
-void keep_budget() {
-  while (true) {
-    const TensorId victim = Core::Locked(tap().core).runtime().victim();
-    if (victim == 0) return;
-    const auto storage = Storage::find(victim);
-    if (!storage) continue;
-    if (!storage->memory()) storage->restore();  // The core chooses its encoding again, from the values.
-    storage->offer(true);
   }
 }
 

@@ -41,6 +41,7 @@ struct Saved {
   /// If set, it is called in place of unpacking.
   Object replacement;
   NodeNumber node = 0;
+  Object frozen_bias;  ///< Of the layer whose frozen weight this may be, if recipes may have to run that.
 
   // The rest is set only if the core follows it.
   std::shared_ptr<Storage> storage;
@@ -158,7 +159,5 @@ Buffer buffer_of(const Object& memory, const TorchDevice& device, void* stream);
 /// Offers the few storages that the core asks about now, or all that may have become idle.
 void offer_due();
 void offer_all();
-/// Has the core shrink tensors until `memory_budget` is met.
-void keep_budget();
 
 }  // namespace comet::pytorch

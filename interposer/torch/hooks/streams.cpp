@@ -8,6 +8,7 @@
 
 #include "interposer/torch/hooks/tap.hpp"
 #include "interposer/torch/memory/cuda_devices.hpp"
+#include "interposer/torch/memory/last_resort.hpp"
 
 namespace comet::pytorch {
 namespace {
@@ -45,15 +46,16 @@ bool has_compiled_graphs(const TorchDevice& device) {
 }
 
 /// Returns whether the core can take such tensors.
-bool open_cuda(const Object& device) {
+bool open_cuda(const Object& device, int number) {
   const auto fault = tap().fault_in([&] {
     cuda_helpers().call("check_allocator"_name);
-    const bool has_budget = Core::Locked(tap().core).runtime().has_budget();
-    const auto capacity = has_budget ? cuda_helpers().call("capacity"_name).as<std::uint64_t>() : 0;
+    const bool has_to_fit = Core::Locked(tap().core).runtime().has_to_fit();
+    const auto capacity = has_to_fit ? cuda_helpers().call("capacity"_name, number).as<std::uint64_t>() : 0;
+    if (tap().core.settings().offload != Offload::none) give_back_when_full(tap().core);
     const auto type = device.attr("type"_name).as<std::string>();
     const Core::Locked core(tap().core);
     use_cuda_devices(core, type);
-    if (has_budget) core.runtime().set_capacity(capacity);
+    core.runtime().use_accelerator(number, capacity);
   });
   if (fault) tap().warn("cuda", "tensors on the GPU stay uncompressed: " + *fault);
   return !fault;
@@ -66,7 +68,7 @@ TorchDevice::TorchDevice(Object device)
   const auto index = cuda_helpers().call("index_of"_name, device_).as<std::optional<int>>();
   if (!index) {
     number_ = is_cpu_ ? host_device : other_device;
-  } else if (open_cuda(device_)) {
+  } else if (open_cuda(device_, *index)) {
     number_ = *index;
     current_stream_ = internals().c_module.lookup("_cuda_getCurrentRawStream");
     is_capturing_ = internals().c_module.lookup("_cuda_isCurrentStreamCapturing");

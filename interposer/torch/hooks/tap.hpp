@@ -26,6 +26,8 @@ struct Tap {
   /// The parts of the adapter that the hooks call where speed does not matter.
   const Object helpers = Object::import("comet_runtime._hooks");
 
+  const bool may_recompute_blocks = farthest_reach(core.settings()) == Reach::blocks;
+
   /// After a fault, what is stored can be restored, and nothing more is stored.
   bool is_working = true;
   int running_passes = 0;  ///< Backward passes that the core has been told of, on any thread.
@@ -84,7 +86,7 @@ void with_core(std::size_t bytes, const Work& work) {
 
 /// Each thread numbers its own nodes. It holds no Python object, as it may outlive the interpreter.
 struct ThreadState {
-  StepGraph step{tap().sites};
+  StepGraph step{tap().sites, tap().may_recompute_blocks};
   Checkpoints checkpoints{tap().sites, step.graph()};
   bool awaits_graph =
       false;  ///< Whether it has saved a tensor that needs a label, since its last backward pass.

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "interposer/torch/backward.hpp"
+#include "interposer/torch/hooks/fitting.hpp"
 #include "interposer/torch/hooks/tap.hpp"
 #include "interposer/torch/pytorch/unseen.hpp"
 #include "interposer/torch/recipes/derivation.hpp"
@@ -92,6 +93,8 @@ Object read_followed(const Saved& saved, std::optional<Asker> known_asker = std:
   storage->streams().note_unpack();
   if (Object original = saved.live_original()) return original;
   if (!storage->memory() && tap().is_working) offer_due();  // What an earlier node restored can go first.
+  if (tap().core.settings().memory_limit.is_set() && tap().running_passes > 0 && tap().is_working)
+    tap().run_guarded(make_fit);
   const Asker asker = known_asker ? *known_asker : asker_of(saved);
   if (!known_asker && asker == Asker::its_node && tap().running_passes == 0)
     note_unannounced_read(storage->id());

@@ -38,7 +38,8 @@ bool is_abandoned(const Source& weight) {
   const Object shape = weight.object.attr("shape"_name);
   const std::string message =
       tap().helpers.call("describe_change"_name, weight.object, shape, weight.version).as<std::string>() +
-      " libcomet makes a copy of this weight again in backward; the policy `recompute: none` keeps the copy.";
+      " libcomet computes a saved tensor again from this weight; the policy `recompute: none` stores it "
+      "instead.";
   throw python::Error(PyExc_RuntimeError, message.c_str());
 }
 
@@ -72,6 +73,7 @@ Derivation::Derivation(const Recipe& recipe, Program program, std::vector<Source
       site_(site),
       trust_(site.trust_in(recipe.signature())),
       reader_of_unknown_(recipe.reader_of_unknown()),
+      kind_(recipe.kind()),
       works_by_rows_(recipe.works_by_rows()) {}
 
 std::vector<Saved*> Derivation::saved_sources() const {
@@ -86,8 +88,15 @@ bool Derivation::reads_weight() const {
   return std::ranges::count(sources_, Kind::weight, &Source::kind) > 0;
 }
 
+bool Derivation::reads_weight_among(std::span<const std::uintptr_t> storages) const {
+  return std::ranges::any_of(sources_, [&](const Source& source) {
+    return source.kind == Kind::weight &&
+           std::ranges::binary_search(storages, address_of(source.object.call("untyped_storage"_name)));
+  });
+}
+
 std::size_t Derivation::own_bytes() const {
-  std::size_t bytes = 0;
+  std::size_t bytes = witness_ ? witness_.attr("nbytes"_name).as<std::size_t>() : 0;
   for (const Source& source : sources_) {
     if (source.kind == Kind::copy) bytes += source.object.attr("nbytes"_name).as<std::size_t>();
   }
@@ -125,7 +134,8 @@ bool Derivation::prove_first(const Evidence& whole, const Proof& proof) {
   } else if (!whole.has_same_bits(unknown_)) {
     return false;
   }
-  if (!proof.is_first || tap().core.settings().method == Method::lossless) return true;
+  if (!proof.is_first || tap().core.settings().method == Method::lossless || (is_costly() && !is_sampled_))
+    return true;
   std::vector<std::size_t> lossy;
   for (std::size_t index = 0; index < sources_.size(); ++index) {
     const Source& source = sources_[index];
@@ -152,6 +162,12 @@ void Derivation::check_later(const Object& differs, Storage& target) {
 
 bool Derivation::prove(const Evidence& whole, Storage& target, const Proof& proof) {
   unknown_ = trust_.unknown;
+  // No few rows of a layer have the bits that they have in the whole, so between whole proofs a costly recipe
+  // is left to its witness. That is too late for a number that the script chooses, or a new change in place.
+  const std::int64_t version = target.views().front()->version.value_or(0);
+  const bool is_as_proved =
+      reader_of_unknown_ == nullptr && std::exchange(trust_.version, version) == version;
+  if (is_costly() && !proof.is_whole && is_as_proved) return true;
   if (!proof.may_wait) {
     check_later((proof.is_whole ? whole : whole.excerpt(trust_.uses())).differs(unknown_), target);
     return true;
@@ -164,20 +180,40 @@ bool Derivation::prove(const Evidence& whole, Storage& target, const Proof& proo
   return do_rows_agree || prove_first(whole, proof);
 }
 
+Object Derivation::witness_in(const Object& memory, const Storage& target) const {
+  const auto count = static_cast<std::int64_t>(target.size() / target_.type->size);
+  Layout spread;
+  spread.type = target_.type;
+  spread.strides = {(count / witness_values) | 1};  // Odd, so that it meets every column.
+  spread.shape = {count / spread.strides.front()};
+  return spread.view_of(memory, target.device().object());
+}
+
+void Derivation::check_against_witness(const Object& memory, Storage& target) {
+  if (!witness_) return;
+  const double tolerance = tap().core.settings().method == Method::lossless ? 0 : witness_tolerance;
+  const Object real = witness_.call("float"_name);
+  const Object error = real.call("sub"_name, witness_in(memory, target)).call("norm"_name);
+  check_later(error.call("gt"_name, real.call("norm"_name).call("mul_"_name, tolerance)), target);
+}
+
 void Derivation::label_sources(const Reader& reader, RecipeChain chain) {
   const std::vector<Saved*> saved = saved_sources();
   for (std::size_t index = 0; index < saved.size(); ++index) {
     saved[index]->awaited_by = 0;
     saved[index]->chain = chain;
+    // A constant, such as a mask, takes less room exact than with so fine a bound.
+    const bool is_exact = saved[index]->is_constant && reader.role == Role::checkpoint;
     tap().sites.label(saved[index]->save.handle, site_,
-                      site_.field("Recipe", "source" + std::to_string(index)), reader);
+                      site_.field("Recipe", "source" + std::to_string(index)),
+                      is_exact ? Reader{.role = Role::delicate} : reader);
   }
 }
 
 Derivation::Progress Derivation::advance(Storage& target, bool last_call) {
   using Answer = Runtime::Derivability::Answer;
   if (stage_ != Stage::pending) return Progress::storing;
-  Runtime::Sources facts;
+  Runtime::Sources facts{.kind = kind_};
   for (const Saved* source : saved_sources()) {
     facts.readers.push_back(source->save.handle);
     facts.are_constants &= source->is_constant;
@@ -193,8 +229,12 @@ Derivation::Progress Derivation::advance(Storage& target, bool last_call) {
     later = {std::max(later.length, view->chain.length),
              std::max(later.amplification, view->chain.amplification)};
   }
+  is_sampled_ = found.of_sources.role != Role::checkpoint && found.of_sources.role != Role::delicate;
+  // The input of its block ends a chain that has a costly recipe.
+  if (is_costly() && !is_sampled_) later = {};
   if (!later.after(0).is_bearable()) return Progress::failed;
-  if (reads_weight() && !trust_.has_steady_weight) {
+  // A trial would store all that a block saves, in the one step that has the tightest bounds.
+  if (reads_weight() && !trust_.has_steady_weight && !is_costly()) {
     label_sources(found.of_sources, later.after(1));
     stage_ = Stage::on_trial;
     return Progress::storing;
@@ -209,6 +249,7 @@ Derivation::Progress Derivation::advance(Storage& target, bool last_call) {
     With scope;
     target.streams().make_current(scope);
     holds = prove(evidence(target, exact_values), target, proof);
+    if (is_costly() && !is_sampled_) witness_ = witness_in(target.memory(), target).call("clone"_name);
     scope.exit();
   });
   if (!holds) {
@@ -216,14 +257,15 @@ Derivation::Progress Derivation::advance(Storage& target, bool last_call) {
     return Progress::failed;
   }
   trust_.note_success();
-  const RecipeChain chain = later.after(trust_.amplification);
+  const RecipeChain chain = is_costly() && !is_sampled_ ? RecipeChain{} : later.after(trust_.amplification);
   // Another thread's optimizer may have stepped while the proof waited for a GPU.
   if (!chain.is_bearable() || target.derivation().get() != this) return Progress::failed;
   label_sources(found.of_sources, chain);
   stage_ = Stage::proved;
   const std::size_t bytes = own_bytes();
-  return Core::Locked(tap().core).runtime().derive(target.id(), bytes, clock.seconds()) ? Progress::releasing
-                                                                                        : Progress::storing;
+  return Core::Locked(tap().core).runtime().derive(target.id(), kind_, bytes, clock.seconds())
+             ? Progress::releasing
+             : Progress::storing;
 }
 
 void Derivation::end_trial(Storage& target) {
@@ -243,7 +285,7 @@ void Derivation::end_trial(Storage& target) {
   }
 }
 
-Object Derivation::run(const std::function<Object(Saved&)>& read) const {
+std::vector<Object> Derivation::read_sources(const std::function<Object(Saved&)>& read) const {
   std::vector<Object> values;
   for (const Source& source : sources_) {
     if (source.kind == Kind::weight && (is_spoilt_ || !is_intact(source))) refuse_changed(source);
@@ -253,7 +295,11 @@ Object Derivation::run(const std::function<Object(Saved&)>& read) const {
                           "libcomet needs a tensor whose memory has been freed. Set `recompute: none`.");
     }
   }
-  return program_.run_as(target_, values, unknown_).call("untyped_storage"_name);
+  return values;
+}
+
+Object Derivation::run(std::span<const Object> sources) const {
+  return program_.run_as(target_, sources, unknown_).call("untyped_storage"_name);
 }
 
 }  // namespace comet::pytorch

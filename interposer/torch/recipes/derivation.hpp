@@ -47,7 +47,10 @@ class Derivation {
   /// Whether it stands in for its storage; or would, under `observe`.
   [[nodiscard]] bool is_proved() const { return stage_ == Stage::proved; }
   [[nodiscard]] bool is_pending() const { return stage_ == Stage::pending; }
+  [[nodiscard]] bool is_costly() const { return kind_ != RecipeKind::cheap; }
   [[nodiscard]] bool reads_weight() const;
+  /// `storages` are the sorted addresses of PyTorch's.
+  [[nodiscard]] bool reads_weight_among(std::span<const std::uintptr_t> storages) const;
   /// As backward reads `target`, which has its memory. In its first step, a recipe that reads a weight is
   /// tried then.
   void end_trial(Storage& target);
@@ -57,8 +60,12 @@ class Derivation {
 
   /// The `Saved` of each source that the core follows.
   [[nodiscard]] std::vector<Saved*> saved_sources() const;
-  /// The values, in a new `UntypedStorage`. `read` gives those of a source that the core follows.
-  [[nodiscard]] Object run(const std::function<Object(Saved&)>& read) const;
+  /// The values of each source. `read` gives those of one that the core follows.
+  [[nodiscard]] std::vector<Object> read_sources(const std::function<Object(Saved&)>& read) const;
+  /// What it makes of those, in a new `UntypedStorage`.
+  [[nodiscard]] Object run(std::span<const Object> sources) const;
+  /// Compares `memory`, which `run` gave, with the few values that a costly recipe keeps of `target`.
+  void check_against_witness(const Object& memory, Storage& target);
 
  private:
   enum class Stage : std::uint8_t { pending, on_trial, proved, over };
@@ -67,6 +74,7 @@ class Derivation {
   [[nodiscard]] Evidence evidence(Storage& target, const std::function<Object(Saved&)>& read) const;
   bool prove(const Evidence& whole, Storage& target, const Proof& proof);
   bool prove_first(const Evidence& whole, const Proof& proof);
+  [[nodiscard]] Object witness_in(const Object& memory, const Storage& target) const;
   void check_later(const Object& differs, Storage& target);
   void label_sources(const Reader& reader, RecipeChain chain);
   [[nodiscard]] std::size_t own_bytes() const;
@@ -77,7 +85,10 @@ class Derivation {
   CallSite& site_;
   Trust& trust_;
   const Operator* reader_of_unknown_;
+  RecipeKind kind_;
   bool works_by_rows_;
+  bool is_sampled_ = true;  ///< Whether the error of its sources is one that samples measure.
+  Object witness_;
   bool is_spoilt_ = false;
   double unknown_ = 0;  ///< As it was proved.
   Stage stage_ = Stage::pending;

@@ -20,11 +20,18 @@ namespace {
 using Argument = Program::Argument;
 
 // A source lies a few operators back. What is older has been stored.
-constexpr std::size_t most_recent = 32;
+constexpr std::size_t most_recent = 32, most_recent_in_block = 96;
 
 struct RecentSave {
   Input producer;
   Handle handle;
+  std::optional<Layout> base;  ///< Of the tensor that `producer` computed, if a view of it was saved.
+};
+
+/// A tensor that a node saved, or the one of which that is a view.
+struct SavedValue {
+  const Saved* saved = nullptr;
+  std::optional<Layout> base;
 };
 
 thread_local std::deque<RecentSave> recent_saves;
@@ -40,15 +47,21 @@ bool can_be_source(const Saved& saved) {
          Core::Locked(tap().core).runtime().can_be_source(saved.storage->id());
 }
 
-/// Null unless it can be a source.
-const Saved* recently_saved(const Input& result) {
+/// Empty unless it can be a source.
+SavedValue recently_saved(const Input& result) {
   for (const RecentSave& recent : recent_saves) {
     if (recent.producer != result) continue;
     const auto storage = Storage::find(recent.handle.tensor);
     const Saved* saved = storage ? storage->view(recent.handle.reader) : nullptr;
-    if (saved != nullptr && can_be_source(*saved)) return saved;
+    if (saved != nullptr && can_be_source(*saved)) return {saved, recent.base};
   }
-  return nullptr;
+  return {};
+}
+
+void remember(RecentSave save, Reach reach) {
+  recent_saves.push_front(std::move(save));
+  recent_saves.resize(
+      std::min(recent_saves.size(), reach == Reach::blocks ? most_recent_in_block : most_recent));
 }
 
 const Object& aten_operator(std::string_view name) {
@@ -71,7 +84,7 @@ Object setting_of(const Object& node, std::string_view name) {
 class Binder {
  public:
   Binder(const Recipe& recipe, Storage& target, std::span<const Object> held)
-      : recipe_(recipe), target_(target), held_(held) {
+      : recipe_(recipe), target_(target), held_(held), is_costly_(recipe.kind() != RecipeKind::cheap) {
     program_.calls.resize(recipe.steps.size());
   }
 
@@ -89,9 +102,9 @@ class Binder {
     program_.calls[index] = std::move(call);
   }
 
-  /// A large weight is not worth the risk of its changing, except to spare a copy of it.
+  /// A large weight is not worth the risk of its changing, except to spare a copy of it, or a layer's result.
   std::shared_ptr<Derivation> finish(Layout layout, CallSite& site) {
-    if (reads_weight_ && reads_activation_) throw Unavailable();
+    if (reads_weight_ && reads_activation_ && !is_costly_) throw Unavailable();
     if (reads_weight_) tap().helpers.call("watch_optimizers"_name);
     return std::make_shared<Derivation>(recipe_, std::move(program_), std::move(sources_), std::move(layout),
                                         site);
@@ -117,6 +130,10 @@ class Binder {
         return bind_saved(recently_saved(input_from(edge()[0], edge()[1].as<std::uint32_t>())));
       case parameter:
         return bind_tensor(edge()[0].attr("variable"_name), true);
+      case scratch:
+        return bind_scratch(node, operand.name);
+      case frozen_bias:
+        return bind_frozen_bias(node);
       case held:
         return bind_tensor(held_[operand.index], true);
       case setting:
@@ -127,42 +144,87 @@ class Binder {
         return value(result().attr("dtype"_name));
       case keep_scale:
         return value(Object::from(1 / (1 - node.attr("_saved_p"_name).as<double>())));
+      case zero:
+        return value(Object::from(0.0));
+      case yes:
+        return value(Object::from(true));
       case unknown:
         break;
     }
     return {.kind = Argument::Kind::unknown};
   }
 
-  Argument bind_field(const Object& node, std::string_view name) {
-    const auto& fields = NodeClass::of(node).fields;
-    const auto field = std::ranges::find(fields, name, &NodeClass::Field::name);
-    if (field == fields.end()) {
-      const Object number = setting_of(node, name);
-      return value(number ? number : Object::none());
-    }
+  /// What the pack hook returned for a field. Empty if the node saved nothing there.
+  static Object packed_as(const Object& node, const NodeClass::Field& field) {
     const NodeNumber number = number_of(node);
     if (!internals().shows_packed_objects && saving_nodes[number % saving_nodes.size()] != number)
       throw Unavailable();
-    const std::vector<Object> packed = packed_in(node, *field);
-    if (packed.empty()) return value(Object::none());
-    // A node holds a Python number as a tensor, which bypasses the hooks.
-    const Object& first = packed.front();
-    if (first.inherits(internals().tensor_class) && first.attr("is_cpu"_name).as<bool>()) {
-      return value(first.call("item"_name));
-    }
-    return bind_saved(Saved::Class::find(first));
+    const std::vector<Object> packed = packed_in(node, field);
+    return packed.empty() ? Object() : packed.front();
   }
 
-  Argument bind_saved(const Saved* saved) {
+  /// Null if it has none of this name.
+  static const NodeClass::Field* field_of(const Object& node, std::string_view name) {
+    const auto& fields = NodeClass::of(node).fields;
+    const auto field = std::ranges::find(fields, name, &NodeClass::Field::name);
+    return field == fields.end() ? nullptr : &*field;
+  }
+
+  Argument bind_field(const Object& node, std::string_view name) {
+    const NodeClass::Field* field = field_of(node, name);
+    if (field == nullptr) {
+      const Object number = setting_of(node, name);
+      return value(number ? number : Object::none());
+    }
+    const Object packed = packed_as(node, *field);
+    if (!packed) return value(Object::none());
+    // A node holds a Python number as a tensor, which bypasses the hooks.
+    if (packed.inherits(internals().tensor_class) && packed.attr("is_cpu"_name).as<bool>()) {
+      return value(packed.call("item"_name));
+    }
+    return bind_saved({Saved::Class::find(packed)}, NodeClass::of(node).op->role_of(name) == Role::weight);
+  }
+
+  Argument bind_scratch(const Object& node, std::string_view name) {
+    const NodeClass::Field* field = field_of(node, name);
+    const Object packed = field != nullptr ? packed_as(node, *field) : Object();
+    if (!packed) return value(Object::none());
+    const Saved* saved = Saved::Class::find(packed);
     if (saved == nullptr || saved->replacement) throw Unavailable();
+    return bind_copy(saved->tensor);
+  }
+
+  Argument bind_frozen_bias(const Object& node) {
+    const NodeClass& node_class = NodeClass::of(node);
+    for (const NodeClass::Field& field : node_class.fields) {
+      const Object packed =
+          node_class.op->role_of(field.name) == Role::weight ? packed_as(node, field) : Object();
+      const Saved* weight = packed ? Saved::Class::find(packed) : nullptr;
+      if (weight != nullptr && weight->frozen_bias)  // Autocast casts the two alike.
+        return bind_copy(weight->frozen_bias.call("to"_name, weight->tensor.attr("dtype"_name)));
+    }
+    return value(Object::none());
+  }
+
+  Argument bind_saved(const SavedValue& found, bool is_in_weight_field = false) {
+    const Saved* saved = found.saved;
+    if (saved == nullptr || saved->replacement) throw Unavailable();
+    const auto alias = [&] {
+      const Object& view = saved->tensor;
+      const auto& base = found.base;
+      return (base ? view.call("as_strided"_name, base->shape, base->strides, base->offset) : view)
+          .call("detach"_name);
+    };
     const std::shared_ptr<Storage> storage = saved->storage;
     if (!storage || storage->size() < tap().core.settings().min_tensor_size) {
-      return bind_tensor(saved->tensor, saved->tensor.inherits(internals().parameter_class));
+      const bool is_weight = saved->tensor.inherits(internals().parameter_class) ||
+                             (is_costly_ && (is_in_weight_field || saved->is_original));
+      return bind_tensor(found.base ? alias() : saved->tensor, is_weight);
     }
     const bool shares_stream =
         &storage->device() == &target_.device() && storage->streams().handle() == target_.streams().handle();
     if (!can_be_source(*saved) || storage.get() == &target_ || !shares_stream) throw Unavailable();
-    Object packed = Saved::Class::create(saved->tensor.call("detach"_name), saved->version);
+    Object packed = Saved::Class::create(alias(), saved->version);
     Saved& own = Saved::Class::get(packed);
     own.node = saved->node;
     own.is_constant = saved->is_constant;
@@ -173,14 +235,24 @@ class Binder {
     return add({Source::Kind::saved, std::move(packed)});
   }
 
-  Argument bind_tensor(const Object& tensor, bool is_weight) {
+  static Object plain_alias(const Object& tensor) {
     if (!internals().is_plain(tensor) ||
         !tensor.call("untyped_storage"_name).call("nbytes"_name).as<bool>()) {
       throw Unavailable();
     }
-    Object alias = tensor.call("detach"_name);
+    return tensor.call("detach"_name);
+  }
+
+  Argument bind_copy(const Object& tensor) {
+    return add({Source::Kind::copy, plain_alias(tensor).call("clone"_name)});
+  }
+
+  Argument bind_tensor(const Object& tensor, bool is_weight) {
+    const Object alias = plain_alias(tensor);
     const auto size = alias.attr("nbytes"_name).as<std::size_t>();
-    if (is_worth_copying(size, target_.size())) return add({Source::Kind::copy, alias.call("clone"_name)});
+    // A layer's matrix is read by its own node too, so it has to stay as it is in any case.
+    const bool is_layers_own = is_costly_ && is_weight && alias.call("dim"_name).as<int>() > 1;
+    if (!is_layers_own && is_worth_copying(size, target_.size())) return bind_copy(alias);
     if (!is_weight) throw Unavailable();
     reads_weight_ = true;
     return add({Source::Kind::weight, alias, version_of(tensor), fingerprint_of(alias)});
@@ -194,6 +266,7 @@ class Binder {
   const Recipe& recipe_;
   Storage& target_;
   std::span<const Object> held_;
+  bool is_costly_;
   Program program_;
   std::vector<Source> sources_;
   bool reads_activation_ = false, reads_weight_ = false;
@@ -215,9 +288,10 @@ void attach(Saved& saved, const Recipe& recipe, const Object& whole, const Objec
   });
 }
 
-void plan_from_graph(Saved& saved, const Object& whole, const Object& node, const Input& result) {
-  const auto is_saved = [](const Input& each) { return recently_saved(each) != nullptr; };
-  if (const auto recipe = plan_recipe(this_thread().step.graph(), result, is_saved))
+void plan_from_graph(Saved& saved, const Object& whole, const Object& node, const Input& result,
+                     Reach reach) {
+  const auto is_saved = [](const Input& each) { return recently_saved(each).saved != nullptr; };
+  if (const auto recipe = plan_recipe(this_thread().step.graph(), result, is_saved, reach))
     attach(saved, *recipe, whole, node);
 }
 
@@ -245,43 +319,61 @@ void plan_from_module(Saved& saved, const Object& whole, const Object& frame) {
   }
 }
 
-bool wants_recipe(const Storage& storage) {
-  const std::size_t size = storage.size();
-  return size >= smallest_recomputed && storage.device().number() != other_device &&
-         Core::Locked(tap().core).runtime().wants_recipe(size);
+Reach reach_for(const Storage& storage) {
+  if (storage.device().number() == other_device) return Reach::none;
+  return Core::Locked(tap().core).runtime().reach_for(storage.size());
+}
+
+Input result_that_is(const Object& tensor, const Object& node) {
+  return input_from(node, tensor.attr("output_nr"_name).as<std::uint32_t>());
 }
 
 }  // namespace
 
 void plan_for_input(Saved& saved, const Object& tensor, const Input& producer, const Object& frame) {
-  if (!wants_recipe(*saved.storage)) return;
+  const Reach reach = reach_for(*saved.storage);
+  if (reach == Reach::none) return;
   if (producer.kind == Input::Kind::node) {
-    if (recent_saves.size() >= most_recent) recent_saves.pop_back();
-    recent_saves.push_front(
-        {{producer.kind, producer.node, tensor.attr("output_nr"_name).as<std::uint32_t>()},
-         saved.save.handle});
+    remember({{producer.kind, producer.node, tensor.attr("output_nr"_name).as<std::uint32_t>()},
+              saved.save.handle},
+             reach);
     saved.is_result = producer.node == saved.node;
   }
-  if (saved.is_result || saved.storage->views().size() > 1) return;
+  const bool wants_plan = !saved.is_result && saved.storage->views().size() == 1;
+  if (!wants_plan && reach != Reach::blocks) return;
   const Object base = tensor.attr("_base"_name);
   if (!base.is_none() && !internals().is_plain(base)) return;
   const Object& whole = base.is_none() ? tensor : base;
   const Object node = whole.attr("grad_fn"_name);
-  if (!node.is_none()) {
-    plan_from_graph(saved, whole, node, input_from(node, whole.attr("output_nr"_name).as<std::uint32_t>()));
-  } else if (saved.is_constant) {
-    tap().fault_in([&] { plan_from_module(saved, whole, frame); });
+  if (node.is_none()) {
+    if (wants_plan && saved.is_constant) tap().fault_in([&] { plan_from_module(saved, whole, frame); });
+    return;
   }
+  const Input result = result_that_is(whole, node);
+  if (wants_plan) plan_from_graph(saved, whole, node, result, reach);
+  // Layers that read one tensor each save a view of their own, and a frozen one saves none.
+  if (reach == Reach::blocks && !base.is_none()) remember({result, saved.save.handle, Layout(base)}, reach);
 }
 
 void plan_for_result(Saved& saved, const Reached& producer) {
   if (producer.node_class->op->replay.empty() || !can_be_source(saved) || saved.storage->derivation()) return;
-  plan_from_graph(saved, saved.tensor, producer.node, {Input::Kind::node, producer.number});
+  const Reach reach = std::max(reach_for(*saved.storage), Reach::cheap);
+  plan_from_graph(saved, saved.tensor, producer.node, {Input::Kind::node, producer.number}, reach);
+}
+
+void note_frozen_bias(Saved& saved, const Object& tensor) {
+  if (tensor.attr("requires_grad"_name).as<bool>()) return;
+  tap().fault_in([&] {
+    const Object module = running_module(current_frame());
+    const Object bias =
+        module ? module.attr("_parameters"_name).call("get"_name, std::string("bias")) : Object::none();
+    if (!bias.is_none()) saved.frozen_bias = bias;
+  });
 }
 
 void note_saving_node(NodeNumber number) { saving_nodes[number % saving_nodes.size()] = number; }
 
-void keep_weight_copies() {
+void keep_what_weights_make(const Object& optimizer) {
   if (internals().is_inside_backward()) return;  // An optimizer steps there only once a weight has been used.
   const Unseen unseen;
   const std::lock_guard guard(tap().lock);
@@ -290,9 +382,16 @@ void keep_weight_copies() {
     const auto& derivation = view->storage->derivation();
     if (derivation && derivation->reads_weight()) copies.push_back(view->storage);
   }
+  if (copies.empty()) return;
+  std::vector<std::uintptr_t> stepped;
+  tap().fault_in(
+      [&] { stepped = tap().helpers.call("storages_of"_name, optimizer).as<std::vector<std::uintptr_t>>(); });
+  std::ranges::sort(stepped);
   for (const auto& copy : copies) {
     const std::shared_ptr<Derivation> derivation = copy->derivation();
-    if (derivation && tap().fault_in([&] { copy->give_up_recipe(); })) derivation->spoil();
+    // Another model's activations would take far too much memory, as a generator's while its critic steps.
+    if (!derivation || (derivation->is_costly() && !derivation->reads_weight_among(stepped))) continue;
+    if (tap().fault_in([&] { copy->give_up_recipe(); })) derivation->spoil();
   }
 }
 

@@ -17,8 +17,11 @@ void plan_for_result(Saved& saved, const Reached& producer);
 /// ours.
 void note_saving_node(NodeNumber number);
 
-/// Makes every copy of a weight that is to be computed again, and keeps it. An optimizer is about to change
-/// weights.
-void keep_weight_copies();
+/// `saved` has just been made of `tensor`. If that may be a layer's frozen weight, this notes the layer's
+/// bias, which is in no graph.
+void note_frozen_bias(Saved& saved, const Object& tensor);
+
+/// Makes what is to be computed again from weights, and keeps it. `optimizer` is about to change them.
+void keep_what_weights_make(const Object& optimizer);
 
 }  // namespace comet::pytorch

@@ -76,7 +76,7 @@ class Perturbing {
   Object compute(Storage& storage) {
     const std::shared_ptr<Derivation> derivation = storage.derivation();
     storage.offer(true);  // The exact result makes room for this one.
-    return derivation->run([&](Saved& source) { return values_of(source); });
+    return derivation->run(derivation->read_sources([&](Saved& source) { return values_of(source); }));
   }
 
   TensorId record_;
@@ -99,6 +99,7 @@ Object perturbed_memory(Storage& storage) {
   const Buffer target = buffer_of(noisy, device, device.current_stream());
   const auto source = exact ? std::optional(buffer_of(exact, device, target.stream)) : std::nullopt;
   with_core(target.size, [&](const Core::Locked& core) {
+    if (!source) core.runtime().bring_back(storage.id());
     core.sampler().perturb(core.runtime().records().at(storage.id()), source, target);
   });
   return noisy;

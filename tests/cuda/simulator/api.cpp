@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "tests/cuda/simulator/world.hpp"
@@ -17,6 +18,7 @@ using namespace comet::simulator;
 #define LIBCOMET_DECLARE(name, suffix, parameters) extern "C" int name##suffix parameters;
 LIBCOMET_DRIVER_CALLS(LIBCOMET_DECLARE)
 LIBCOMET_FRAMEWORK_CALLS(LIBCOMET_DECLARE)
+LIBCOMET_DECLARE(cuEventElapsedTime, , (float*, CUevent_st*, CUevent_st*))
 #pragma GCC visibility pop
 
 namespace {
@@ -151,8 +153,23 @@ int cuStreamWaitEvent(CUstream_st* stream, CUevent_st* event, unsigned /*flags*/
   return call(__func__, [&] { machine.make_wait(any_stream(stream), event->clock); });
 }
 
-int cuEventCreate(CUevent_st** event, unsigned /*flags*/) {
-  return call(__func__, [&] { *event = &world.events.emplace_back(CUevent_st{current().device}); });
+int cuEventCreate(CUevent_st** event, unsigned flags) {
+  return call(__func__, [&] {
+    *event = &world.events.emplace_back(
+        CUevent_st{current().device, (flags & comet::cuda::event_without_timing) == 0});
+  });
+}
+
+/// Each operation of a stream takes a microsecond.
+int cuEventElapsedTime(float* milliseconds, CUevent_st* start, CUevent_st* end) {
+  return call(__func__, [&] {
+    demand_no_capture();
+    demand(start->has_timing && end->has_timing, "an event has no timing");
+    if (!machine.poll(end->clock)) return comet::cuda::not_ready;
+    const auto operations = [](const Clock& clock) { return std::reduce(clock.begin(), clock.end()); };
+    *milliseconds = static_cast<float>(operations(end->clock) - operations(start->clock)) / 1000;
+    return success;
+  });
 }
 
 int cuEventRecord(CUevent_st* event, CUstream_st* handle) {
@@ -245,6 +262,12 @@ int cuMemcpyDtoDAsync_v2(Address target, Address source, std::size_t size, CUstr
 
 int cuMemcpyHtoDAsync_v2(Address target, const void* source, std::size_t size, CUstream_st* stream) {
   return call(__func__, [&] {
+    if (machine.is_pinned(source)) {
+      machine.enqueue(own_stream(stream), [=, to = pointer_to<void>(target)] {
+        if (machine.may_touch(to, size, Access::write)) std::memcpy(to, source, size);
+      });
+      return;
+    }
     const auto* start = static_cast<const std::byte*>(source);
     machine.enqueue(own_stream(stream),
                     [to = pointer_to<void>(target), copy = std::vector(start, start + size)] {

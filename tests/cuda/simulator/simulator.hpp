@@ -14,14 +14,12 @@
 struct CUmemPoolHandle_st;
 
 // What a framework calls, beside LIBCOMET_DRIVER_CALLS.
-#define LIBCOMET_FRAMEWORK_CALLS(X)                                                                  \
-  X(cuDeviceGetDefaultMemPool, , (CUmemPoolHandle_st**, int))                                        \
-  X(cuInit, , (unsigned))                                                                            \
-  X(cuMemAllocAsync, , (comet::cuda::Address*, std::size_t, CUstream_st*))                           \
-  X(cuMemFreeAsync, , (comet::cuda::Address, CUstream_st*))                                          \
-  X(cuMemPoolSetAttribute, , (CUmemPoolHandle_st*, int, void*))                                      \
-  X(cuMemcpyDtoDAsync, _v2, (comet::cuda::Address, comet::cuda::Address, std::size_t, CUstream_st*)) \
-  X(cuStreamCreate, , (CUstream_st**, unsigned))
+#define LIBCOMET_FRAMEWORK_CALLS(X)                                        \
+  X(cuDeviceGetDefaultMemPool, , (CUmemPoolHandle_st**, int))              \
+  X(cuInit, , (unsigned))                                                  \
+  X(cuMemAllocAsync, , (comet::cuda::Address*, std::size_t, CUstream_st*)) \
+  X(cuMemFreeAsync, , (comet::cuda::Address, CUstream_st*))                \
+  X(cuMemPoolSetAttribute, , (CUmemPoolHandle_st*, int, void*))
 
 #pragma GCC visibility push(default)
 namespace comet::simulator {

@@ -12,6 +12,7 @@ struct CUctx_st {
 };
 struct CUevent_st {
   int device;
+  bool has_timing;
   comet::simulator::Clock clock{};
 };
 struct CUfunc_st {

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._errors import is_the_scripts
 from . import cuda
-from .recipes import recipe_for, watch_optimizers
+from .recipes import recipe_for, storages_of, watch_optimizers
 
 __all__ = [
     "cuda",
@@ -19,6 +19,7 @@ __all__ = [
     "measure",
     "rank",
     "recipe_for",
+    "storages_of",
     "watch_optimizers",
 ]
 

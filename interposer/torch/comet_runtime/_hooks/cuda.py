@@ -10,6 +10,11 @@ from typing import Any
 
 import torch
 
+# The driver does not tell this process's context and libraries from other processes. More than this is theirs.
+_LARGEST_CONTEXT = 1 << 30
+# By device, at the last reading. They belong to the script, and are never reset.
+_peaks: dict[int, int] = {}
+
 
 def index_of(device: torch.device) -> int | None:
     """The driver's number for it, if it is a CUDA device."""
@@ -24,8 +29,25 @@ def check_allocator() -> None:
         raise RuntimeError("a pluggable allocator need not free memory in the order of its stream")
 
 
-def capacity() -> int:
-    return int(torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory)
+def capacity(index: int) -> int:
+    return int(torch.cuda.get_device_properties(index).total_memory)
+
+
+def usage(index: int, counts_others: bool) -> tuple[int, int]:
+    """What the job takes of a device now, and the most since the last call, as far as PyTorch shows that.
+
+    A cached segment does not count, since PyTorch frees it before it fails. The gaps in other segments do.
+    """
+    statistics = torch.cuda.memory_stats_as_nested_dict(index)
+    allocated, reserved, gaps = (
+        statistics[f"{name}_bytes"]["all"] for name in ("allocated", "reserved", "inactive_split")
+    )
+    free, total = torch.cuda.mem_get_info(index)
+    outside = max(total - free - reserved["current"], 0)
+    rest = gaps["current"] + (outside if counts_others else min(outside, _LARGEST_CONTEXT))
+    has_risen = allocated["peak"] != _peaks.get(index)
+    _peaks[index] = allocated["peak"]
+    return rest + allocated["current"], rest + allocated["peak" if has_risen else "current"]
 
 
 def is_pinned(storage: torch.UntypedStorage) -> bool:

@@ -16,8 +16,14 @@ from .._workarounds.dynamo import uncompiled
 
 @functools.lru_cache(maxsize=None)
 def watch_optimizers() -> None:
-    """A graph that outlives an optimizer's step needs its copies of the old weights."""
-    register_optimizer_step_pre_hook(uncompiled(lambda *_: _native.keep_weight_copies()))
+    """A graph that outlives an optimizer's step needs what the old weights made."""
+    register_optimizer_step_pre_hook(
+        uncompiled(lambda optimizer, *_: _native.keep_what_weights_make(optimizer))
+    )
+
+
+def storages_of(optimizer: torch.optim.Optimizer) -> list[int]:
+    return [each.untyped_storage()._cdata for group in optimizer.param_groups for each in group["params"]]
 
 
 def recipe_for(

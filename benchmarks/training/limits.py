@@ -1,0 +1,80 @@
+"""Step time against peak memory as `memory_limit` falls, beside PyTorch's own ways of saving memory.
+
+Writes the table and the plot of docs/performance.md.
+"""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from measuring import DOCS, LEAN_MALLOC, WARM_MALLOC, measure, pyplot, replace_table, table
+
+SHARES = (1.1, 0.7, 0.5, 0.3, 0.2, 0.16)  # Of plain training's growth.
+PEERS = {
+    "plain": ("none",),
+    "checkpointing": ("checkpoint",),
+    "`save_on_cpu`": ("cpu",),
+    "`activation_memory_budget` 0.5": ("partition", "--activation-budget", "0.5"),
+    "`activation_memory_budget` 0.1": ("partition", "--activation-budget", "0.1"),
+}
+# The last five include two at most that libcomet samples.
+STEPS = 7
+
+
+def peer_point(model: str, saving: tuple[str, ...]) -> dict[str, float]:
+    """Its peak and its time, each under the `malloc` that is best for that."""
+    warm = measure(model, "--steps", 4, "--saving", *saving, **WARM_MALLOC)
+    lean = measure(model, "--steps", 2, "--saving", *saving, **LEAN_MALLOC)
+    return {**lean, "step_s": warm["step_s"]}
+
+
+def plot(peers: dict[str, tuple[float, float]], curves: dict[str, list[tuple[float, float]]]) -> None:
+    figure, axes = pyplot().subplots(figsize=(7.5, 3.6), layout="constrained")
+    for name, points in curves.items():
+        axes.plot(*zip(*sorted(points)), marker=".", label=name.replace("`", ""))
+    for (name, point), marker in zip(peers.items(), "osD^v"):
+        axes.scatter(
+            *point, marker=marker, facecolors="none", edgecolors="black", s=50, label=name.replace("`", "")
+        )
+    axes.set(xlabel="peak, MiB", ylabel="step time over plain", xlim=(0, None))
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside right center", frameon=False)
+    figure.savefig(DOCS / "images/limits.svg", metadata={"Date": None})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="llama")
+    parser.add_argument("--offload-dir", default=str(DOCS.parent / "build/offload"))
+    options = parser.parse_args()
+    peers = {name: peer_point(options.model, saving) for name, saving in PEERS.items()}
+    plain = peers["plain"]
+
+    def point(result: dict[str, float]) -> tuple[float, float]:
+        return result["growth_mib"], result["step_s"] / plain["step_s"]
+
+    def row(name: str, allowed: str, result: dict[str, float]) -> list[str]:
+        return [name, allowed, f"{point(result)[0]:.0f}", f"{point(result)[1]:.2f}"]
+
+    rows = [row(name, "", result) for name, result in peers.items()]
+    curves: dict[str, list[tuple[float, float]]] = {}
+    sweeps: list[tuple[str, dict[str, Any], tuple[float, ...]]] = [
+        ("libcomet", {}, SHARES),
+        ("libcomet with `offload_dir`", {"offload_dir": options.offload_dir}, (SHARES[-1], 0.14)),
+    ]
+    for name, policy, shares in sweeps:
+        for share in shares:
+            allowed = share * plain["growth_mib"]
+            limit = f"{plain['start_mib'] + allowed:.0f}MiB"
+            result = measure(options.model, "--steps", STEPS, policy={**policy, "memory_limit": limit})
+            curves.setdefault(name, []).append(point(result))
+            rows.append(row(name, f"{allowed:.0f}", result))
+    text = table(["Run", "Allowed, MiB", "Peak, MiB", "Step time over plain"], rows)
+    print(text)
+    replace_table(DOCS / "performance.md", "limits", text)
+    plot({name: point(result) for name, result in peers.items()}, curves)
+
+
+if __name__ == "__main__":
+    main()
