@@ -33,7 +33,7 @@ def work(lengths=LENGTHS):
     return before, before + peak_growth(train), found
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def plain():
     """With the library's pool, so that what `malloc` wastes does not count."""
     return run(work, {"method": "fixed", "fixed": "uncompressed"}).value

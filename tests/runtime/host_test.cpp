@@ -110,11 +110,10 @@ TEST(PagePool, RefusesWhatDoesNotFitAndABlockGoesToTheKernel) {
 TEST(Block, LessThanAPageTakesLessThanAPage) {
   PagePool pool(2 * granule, 0);
   for (const std::size_t size : {1U, 1000U, 4080U}) {
-    const Block block(&pool, size);
-    EXPECT_GE(block.bytes().size(), size);
-    EXPECT_LT(block.footprint(), size + 32);
+    EXPECT_GE(Block(&pool, size).bytes().size(), size);
+    EXPECT_LT(footprint_of(allocate_part(&pool, size)), size + 32);
   }
-  EXPECT_EQ(Block(&pool, page_size - 1).footprint(), page_size);
+  EXPECT_EQ(footprint_of(allocate_part(&pool, page_size - 1)), page_size);
 }
 
 TEST(PagePool, BuffersKeepTheirContentsAmongThreads) {

@@ -31,7 +31,7 @@ class MovingJob {
       if (index == places_.size()) places_.push_back(program.policy.add({.role = role}));
       const Handle handle = runtime.save(0, floats_view(size));
       runtime.label(handle, {places_[index], role});
-      const Bytes values = bytes_of(gaussian(count, handle.tensor));
+      const Bytes values = bytes_of(rectified(count, handle.tensor, 10));
       saved_.push_back({handle, values, std::make_unique<Tensor>(rig_, values)});
       offer(saved_.back());
       while (const TensorId victim = runtime.victim()) {
