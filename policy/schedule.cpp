@@ -80,10 +80,14 @@ bool Schedule::is_next_due(PlaceId place) const {
 }
 
 bool Schedule::has_unsampled(const Presence& present) const {
-  return std::ranges::any_of(present, [&](const auto& each) {
-    const auto count = counts_.find(each.first);
-    return count == counts_.end() || count->second.last == 0;
-  });
+  double all = 0;
+  double unsampled = 0;
+  for (const auto& [place, bytes] : present) {
+    const auto count = counts_.find(place);
+    all += static_cast<double>(bytes);
+    if (count == counts_.end() || count->second.last == 0) unsampled += static_cast<double>(bytes);
+  }
+  return unsampled > due_share * all;
 }
 
 void Schedule::sampled(const Presence& present, const std::set<PlaceId>& reached) {

@@ -43,6 +43,7 @@ class Schedule {
   void interrupted(std::uint64_t pass);
   /// Whether the next step that uses this place is due for a sample.
   [[nodiscard]] bool is_next_due(PlaceId place) const;
+  /// Whether enough of these bytes to be worth a sample are of places that have never had one.
   [[nodiscard]] bool has_unsampled(const Presence& present) const;
   void forget(PlaceId place) { counts_.erase(place); }
   /// Of the sample that is due.

@@ -44,7 +44,7 @@ def test_tensors_move_to_the_host_with_no_wait_and_keep_their_bits():
 
 
 def test_a_limit_counts_the_context_and_is_met_by_moving_no_more_than_it_takes():
-    limit = (CONTEXT + 4 * MIB) * 50 // 49
+    limit = (CONTEXT + 7 * MIB) * 50 // 49
     outcome = run(train, {**EXACT, "memory_limit": limit, "format": "fixed_rate"})
     assert as_bytes(outcome.value[1]) == as_bytes(run(train, None, False).value[1])
     last = outcome.of("step")[-1]

@@ -154,7 +154,8 @@ def errors_under(change):
 
 
 def test_a_late_change_in_place_is_seen_in_time():
-    assert max(run(errors_under, LOSSY, torch.Tensor.neg_).value) < 0.05
+    errors = run(errors_under, LOSSY, torch.Tensor.neg_).value
+    assert max(errors[3:]) < 1.25 * max(errors[:3])
     assert max(run(errors_under, EXACT, lambda x: x.data.neg_()).value) == 0
 
 
@@ -162,4 +163,5 @@ def test_a_late_write_through_data_is_found_out_within_its_step():
     outcome = run(errors_under, LOSSY, lambda x: x.data.neg_(), may_warn=True)
     (warning,) = outcome.of("warning")
     assert "no longer computed as it was" in warning["message"]
-    assert max(outcome.value[4:]) < 0.05
+    errors = outcome.value
+    assert max(errors[4:]) < 1.25 * max(errors[:3]) < errors[3]

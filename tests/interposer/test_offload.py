@@ -108,13 +108,19 @@ def test_a_disk_that_fills_keeps_tensors_in_memory_with_one_warning(folder):
 
 @pytest.mark.parametrize("cause", ["cut short", "damaged"])
 def test_a_short_or_damaged_read_raises(folder, cause):
-    def spoil():
+    def spoil(*_):
         with file_in(folder).open("r+b") as file:
             file.truncate(MIB) if cause == "cut short" else file.write(b"other bytes")
             file.flush()
             os.fsync(file.fileno())
 
-    outcome = run(one_step, moving(folder), spoil, may_raise=True)
+    def work():
+        model = mlp(12)
+        # By then the last write has ended, which would make the file long again.
+        model[-6].weight.register_hook(spoil)
+        energy(model(rows(2048))).backward()
+
+    outcome = run(work, moving(folder), may_raise=True)
     assert outcome.error == "RuntimeError" and cause in outcome.said
 
 

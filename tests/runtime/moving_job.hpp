@@ -13,6 +13,7 @@ namespace comet::test {
 
 inline Settings moving_settings(const std::string& offload_dir) {
   Settings settings = fixed_settings();
+  settings.fixed.bound = 1.0 / 1024;  // A part of under a page would not move.
   settings.offload = Offload::always;
   settings.offload_dir = offload_dir;
   return settings;
@@ -31,7 +32,7 @@ class MovingJob {
       if (index == places_.size()) places_.push_back(program.policy.add({.role = role}));
       const Handle handle = runtime.save(0, floats_view(size));
       runtime.label(handle, {places_[index], role});
-      const Bytes values = bytes_of(rectified(count, handle.tensor, 10));
+      const Bytes values = bytes_of(rectified(count, handle.tensor, 1.5F));
       saved_.push_back({handle, values, std::make_unique<Tensor>(rig_, values)});
       offer(saved_.back());
       while (const TensorId victim = runtime.victim()) {
