@@ -10,7 +10,8 @@ constexpr std::array<std::string_view, 3> format_names{"auto", "entropy", "fixed
 constexpr std::array<std::string_view, 3> recompute_names{"auto", "none", "all"};
 constexpr std::array<std::string_view, 3> offload_names{"auto", "none", "always"};
 constexpr std::array<std::string_view, 3> tap_names{"auto", "torch", "cuda"};
-constexpr std::array<std::string_view, 3> codec_names{"bounded", "autoquant", "autoquantz"};
+constexpr std::array<std::string_view, 2> loss_names{"mean", "largest"};
+constexpr std::array<std::string_view, 4> codec_names{"bounded", "autoquant", "autoquantz", "autocusz"};
 constexpr std::array<std::string_view, 4> precision_names{"exact", "fp16", "fp10", "fp8"};
 
 constexpr Range steps{1, 1e9};
@@ -62,6 +63,8 @@ std::vector<Key> keys_of(Settings& settings) {
        slot::Number{&s.comet.momentum_fraction, {0, 1, false}}},
       {"comet", "coefficient", "The paper's a, which ties a bound to the gradient's deviation.",
        slot::Number{&s.comet.coefficient, {0, 100, false}}},
+      {"comet", "loss", "The paper's L: the output gradient's mean magnitude, or each sample's largest.",
+       choice(s.comet.loss, loss_names)},
       {"comet", "spatial_correction", "Count the output positions that each weight's gradient sums over.",
        slot::Flag{&s.comet.spatial_correction}},
       {"comet", "lorenzo", "Predict each value from its neighbours, as SZ does.",

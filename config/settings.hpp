@@ -43,15 +43,19 @@ struct Rule {
 };
 
 struct CometSettings {
+  /// What the paper's "average loss" is of a layer's output gradient: the mean of its magnitudes, or the
+  /// batch's mean of each sample's largest.
+  enum class Loss : std::uint8_t { mean, largest };
   std::uint64_t interval = 1000;    ///< The most steps between two samples.
   double momentum_fraction = 0.01;  ///< sigma over the mean magnitude of the momentum.
   double coefficient = 0.32;        ///< The paper's `a`.
   bool spatial_correction = false;
   bool lorenzo = true;
+  Loss loss = Loss::mean;
 };
 
 struct AcgcSettings {
-  enum class Codec : std::uint8_t { bounded, autoquant, autoquantz };
+  enum class Codec : std::uint8_t { bounded, autoquant, autoquantz, autocusz };
   double e2 = 1;
   std::uint64_t interval = 100;  ///< The most steps between two samples.
   std::uint64_t window = 10;     ///< Samples in the moving average.

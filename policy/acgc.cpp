@@ -102,6 +102,10 @@ Proposal Acgc::encode(const Reader& geometry, double bound, std::vector<float> b
   if (!by_channel.empty()) bound = std::ranges::min(by_channel);
   Proposal proposal{spec_for({Treatment::Kind::absolute_bound, bound})};
   proposal.probe = proposal.spec;
+  if (settings_.codec == AcgcSettings::Codec::autocusz) {
+    predict_along_rows(proposal.spec, geometry);
+    return proposal;  // SZ has one bound for all channels.
+  }
   if (settings_.codec != AcgcSettings::Codec::bounded) {
     const bool masked = settings_.codec == AcgcSettings::Codec::autoquantz;
     proposal.spec.encoding = masked ? Encoding::autoquantz : Encoding::autoquant;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <vector>
 
 namespace comet {
@@ -32,6 +33,12 @@ constexpr double swamping_margin = 256;
 constexpr double batch_norm_swing = 1.3;
 // Samples for which a matrix's expected load is kept: models may take turns.
 constexpr std::uint64_t remembered_samples = 8;
+
+// What a value that is stored costs at the least, beside its place in a mask: its bits, and those that its
+// share of the budget would save elsewhere.
+constexpr double least_bits = 1.5, bits_of_share = 0.5 / std::numbers::ln2;
+// A recipe takes longer than decoding, so it has to save this many bits a value.
+constexpr double least_gain = 0.25;
 
 struct Limits {
   double first;    ///< Before any sample.
@@ -136,7 +143,6 @@ struct Auto::Probes {
         sensitivities[claim] += at_unit_bound(claim, noise) / variance;
       }
     }
-    double all_values = 0;
     for (const auto& [place, probe] : sample.places) all_values += std::max(probe.values, 1.0);
     for (const auto& [place, probe] : sample.places) {
       const double noise = sensitivities[claim_of_place.at(place)] * probe.bound * probe.bound;
@@ -153,6 +159,7 @@ struct Auto::Probes {
   }
 
   double variance;  ///< Of the whole gradient, between batches.
+  double all_values = 0;
   std::map<PlaceId, std::size_t> claim_of_place;
   std::vector<Claim> claims;
   std::vector<double> bounds, swings, sensitivities;
@@ -206,6 +213,24 @@ Proposal Auto::propose(const Request& request) const {
           .ladder = ladder,
           .is_provisional = margin > 1,
           .starts_cautious = starts_cautious};
+}
+
+// The source takes on the result's sensitivity. Its bound goes by the root of its own, and a bit halves that.
+bool Auto::pays(const Trade& trade) const {
+  const auto found_result = places_.find(trade.result);
+  const auto found_source = places_.find(trade.source);
+  if (found_result == places_.end() || found_source == places_.end()) return false;
+  const Learnt& result = found_result->second;
+  const Learnt& source = found_source->second;
+  if (!result.safe || result.swamps || !(result.values > 0) || !(source.values > 0)) return false;
+  const auto result_count = static_cast<double>(trade.result_count);
+  // A bound is a multiple of all values' RMS, but only those that are not zero have an error.
+  const double densities =
+      (source.values / static_cast<double>(trade.source_count)) / (result.values / result_count);
+  const double added = trade.amplification * trade.amplification * densities * result.sensitivity;
+  const double lost =
+      source.values * std::log2(1 + added / std::max(source.sensitivity, source.least_sensitivity)) / 2;
+  return result.values * (least_bits + bits_of_share) - lost > least_gain * result_count;
 }
 
 std::vector<Auto::MatrixBudget> Auto::matrix_budgets(const Sample& sample, const Probes& probes) const {
@@ -281,7 +306,10 @@ Finding Auto::adopt(const Sample& sample, const Probes& probes, std::span<const 
     const bool safe = !probe.failed && bounds[claim] > lowest_bound;
     Learnt& learnt = places_[place];
     const double usual_bound = sample.only_tightens ? std::max(learnt.usual_bound, probe.bound) : 0;
-    learnt = {probe.failed ? probe.bound : bounds[claim], sensitivity, safe, swamps, usual_bound};
+    learnt = {
+        probe.failed ? probe.bound : bounds[claim], sensitivity, safe, swamps, usual_bound, probe.values};
+    learnt.least_sensitivity =
+        budget_ * probe.values / probes.all_values / (probe.highest_bound * probe.highest_bound);
     is_provisional |= safe && swamps;
     if (probe.in_effect) measured += noise;
     if (safe && !swamps) planned += sensitivity * bounds[claim] * bounds[claim];

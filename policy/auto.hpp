@@ -17,6 +17,7 @@ class Auto final : public Strategy {
 
   [[nodiscard]] Proposal propose(const Request& request) const override;
   [[nodiscard]] Needs needs() const override;
+  [[nodiscard]] bool pays(const Trade& trade) const override;
   Finding learn(const Sample& sample) override;
   bool tighten() override;
   void forget(PlaceId place) override { places_.erase(place); }
@@ -29,6 +30,9 @@ class Auto final : public Strategy {
     bool safe = true;        ///< Whether even the lowest bound fits.
     bool swamps = false;     ///< Whether its noise was too large to scale from.
     double usual_bound = 0;  ///< Before any sample of unusual values lowered it.
+    double values = 0;       ///< Those that a tighter bound costs bits for.
+    /// The sensitivity that would give it its highest bound. With less than this, it is no cheaper.
+    double least_sensitivity = 0;
   };
 
   /// The share of its allowance that a weight matrix should have under the bounds of that sample.

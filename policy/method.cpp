@@ -1,5 +1,7 @@
 #include "policy/method.hpp"
 
+#include <algorithm>
+
 #include "policy/acgc.hpp"
 #include "policy/auto.hpp"
 #include "policy/comet.hpp"
@@ -14,6 +16,11 @@ Spec spec_for(const Treatment& use) {
       .encoding = Encoding::bounded,
       .bound_kind = use.kind == Treatment::Kind::relative_bound ? BoundKind::relative : BoundKind::absolute,
       .bound = static_cast<float>(use.bound)};
+}
+
+void predict_along_rows(Spec& spec, const Reader& reader) {
+  spec.lorenzo = true;
+  spec.row_length = static_cast<std::uint32_t>(std::min<std::uint64_t>(reader.row_length, UINT32_MAX));
 }
 
 Proposal cautious_proposal() {

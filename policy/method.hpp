@@ -52,11 +52,20 @@ struct Finding {
   bool is_provisional = false;  ///< Whether a place is stored far finer until it is measured again.
 };
 
+/// A recipe for the tensors of one place, from those of another.
+struct Trade {
+  PlaceId result = nowhere, source = nowhere;
+  std::uint64_t result_count = 0, source_count = 0;  ///< The values in a tensor of each.
+  double amplification = 1;                          ///< Of the source's relative error.
+};
+
 class Strategy {
  public:
   virtual ~Strategy() = default;
   [[nodiscard]] virtual Proposal propose(const Request& request) const = 0;
   [[nodiscard]] virtual Needs needs() const { return {}; }
+  /// Whether an optional recipe would leave fewer bits than storing its result, at the same noise.
+  [[nodiscard]] virtual bool pays(const Trade& /*trade*/) const { return true; }
   /// The next backward pass that uses this place will be sampled.
   virtual void prepare(PlaceId /*place*/) {}
   virtual Finding learn(const Sample& /*sample*/) { return {}; }
@@ -70,6 +79,9 @@ class Strategy {
 
 /// The error-bounded encoding that `use` asks for, or the exact one.
 Spec spec_for(const Treatment& use);
+
+/// Makes a bounded spec SZ's, for a tensor that is laid out as this reader says.
+void predict_along_rows(Spec& spec, const Reader& reader);
 
 /// For a place with no samples yet: the first step must fit in memory too.
 Proposal cautious_proposal();

@@ -55,6 +55,8 @@ struct Reader {
   bool needs_sample = false;  ///< Whether its role's first bound could be unsafe here.
   /// Whether its strict role allows any error that agrees with that of the tensors that it is computed from.
   bool follows_its_source = false;
+  /// Set for a recipe, and for no node: the convolution whose input it helps to make, or `nowhere`.
+  std::optional<PlaceId> serves;
 };
 
 }  // namespace comet

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "codec/statistics.hpp"
@@ -27,11 +28,21 @@ struct LayerSample {
   std::uint64_t positions = 1;  ///< Of the output, in one sample.
   double overlap = 1;           ///< Outputs that one input value feeds: kernel area over stride area.
   Statistics input, output_gradient, input_gradient, weight_gradient;
-  std::optional<double> momentum;  ///< Mean magnitude, where the optimizer's buffer is in reach.
+  double usual_largest_gradient = 0;  ///< The batch's mean of each sample's largest output gradient.
+  std::optional<double>
+      momentum;  ///< Mean magnitude as an average of gradients, where the optimizer's buffer is in reach.
   std::optional<double>
       achieved_deviation;  ///< RMS of the error that compression puts in the weight gradient.
   std::vector<GroupSample> groups;
   bool groups_persist = false;  ///< Whether the next batch has the same groups.
+
+  /// From the sums of each sample of the batch.
+  void set_output_gradient(std::span<const Statistics> by_sample) {
+    for (const Statistics& each : by_sample) {
+      output_gradient += each;
+      usual_largest_gradient += each.largest_magnitude / static_cast<double>(by_sample.size());
+    }
+  }
 };
 
 /// A place whose tensors were perturbed by as much again as compression does.

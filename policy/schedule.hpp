@@ -27,6 +27,9 @@ class Schedule {
  public:
   explicit Schedule(const Needs& needs) : needs_(needs) {}
 
+  /// From the next sample on.
+  void set_longest_interval(std::uint64_t steps) { needs_.longest_interval = steps; }
+
   /// Called once a backward pass.
   Pass next(const Presence& present);
   /// After `next` has given more than `plain`, if the pass turns out to read only the places in `read`. The

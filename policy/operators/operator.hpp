@@ -94,6 +94,15 @@ enum Trait : std::uint32_t {
 
 }  // namespace trait
 
+/// What it takes to run an operator again.
+enum class Cost : std::uint8_t {
+  slight,
+  /// Batch norm, and the kinks and pools of feature maps. A cheap recipe may follow them back to one map. In
+  /// a block they count as costly, so that its input need not be sampled through them.
+  moderate,
+  high,  ///< Products, convolutions and attention.
+};
+
 /// The role of some of the tensors that an operator saves.
 struct SavedFields {
   std::string_view names;  ///< As in PyTorch's schemas and cuDNN's headers, or "*" for all.
@@ -129,8 +138,7 @@ struct Operator {
   /// - `#shape`, `#dtype`, `#keep_scale`, `#zero` and `#true`: see policy/recipes/recipe.hpp.
   /// One that ends in `=` is passed by keyword.
   std::string_view replay;
-  /// Whether only a costly recipe may use `replay`: it takes long, or its input is seldom worth storing.
-  bool is_costly = false;
+  Cost cost = Cost::slight;  ///< Of `replay`.
   /// The role of a saved tensor that a compiled backward graph passes to it. `saved` says that only for an
   /// operator which is itself a backward formula, such as convolution_backward.
   Role operand = Role::unknown;

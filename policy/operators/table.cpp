@@ -8,6 +8,7 @@
 namespace comet {
 namespace {
 
+using enum Cost;
 using enum Role;
 using namespace trait;
 
@@ -27,34 +28,34 @@ static const std::initializer_list<Operator> rows = {
    .saved = {{"input x", convolution}, scale_and_bias}, .traits = layer, .weight = 1,
    .layer_arguments = "stride padding dilation transposed output_padding groups",
    .replay = "convolution.default @input @weight +bias stride padding dilation transposed output_padding groups",
-   .is_costly = true},
+   .cost = high},
   {.autograd = "Mm", .fx = "mm", .saved = {{"self", linear}, {"mat2", weight}},
-   .traits = layer | matrix_product | bilinear, .weight = 1, .replay = "mm.default @self @mat2", .is_costly = true,
+   .traits = layer | matrix_product | bilinear, .weight = 1, .replay = "mm.default @self @mat2", .cost = high,
    .operand = linear},
   {.autograd = "Addmm", .fx = "addmm", .saved = {{"mat1", linear}, {"mat2", weight}},
    .traits = layer | matrix_product, .weight = 2, .layer_arguments = "alpha",
-   .replay = "addmm.default +self @mat1 @mat2 beta= alpha=", .is_costly = true, .operand = linear},
+   .replay = "addmm.default +self @mat1 @mat2 beta= alpha=", .cost = high, .operand = linear},
   {.autograd = "Bmm", .fx = "bmm", .saved = {{"self mat2", product}}, .traits = layer | matrix_product | bilinear,
-   .replay = "bmm.default @self @mat2", .is_costly = true, .operand = product},
+   .replay = "bmm.default @self @mat2", .cost = high, .operand = product},
   {.autograd = "GroupedMm", .saved = {{"self", linear}, {"mat2", weight}}, .traits = layer | matrix_product},
   {.autograd = "Baddbmm Addbmm", .saved = {{"batch1 batch2", product}}, .traits = layer | matrix_product},
   // Attention with dropout of its own is never replayed, since it would draw new numbers.
   {.autograd = "ScaledDotProductFlashAttentionForCpu", .saved = {attention_fields}, .traits = layer,
    .settings = "scale dropout_p",
    .replay = "_scaled_dot_product_flash_attention_for_cpu.default @query @key @value #zero is_causal @attn_mask= "
-             "scale=", .is_costly = true},
+             "scale=", .cost = high},
   {.autograd = "ScaledDotProductFlashAttention", .saved = {attention_fields}, .traits = layer,
    .settings = "scale dropout_p",
    .replay = "_scaled_dot_product_flash_attention.default @query @key @value #zero is_causal scale=",
-   .is_costly = true},
+   .cost = high},
   {.autograd = "ScaledDotProductEfficientAttention", .saved = {attention_fields}, .traits = layer,
    .settings = "scale dropout_p",
    .replay = "_scaled_dot_product_efficient_attention.default @query @key @value @attn_bias #true #zero is_causal "
-             "scale=", .is_costly = true},
+             "scale=", .cost = high},
   {.autograd = "ScaledDotProductCudnnAttention", .saved = {attention_fields}, .traits = layer,
    .settings = "scale dropout_p",
    .replay = "_scaled_dot_product_cudnn_attention.default @query @key @value @attn_bias #true #zero is_causal "
-             "scale=", .is_costly = true},
+             "scale=", .cost = high},
   {.autograd = "FlashAttention EfficientAttention CudnnAttention", .fx = "_scaled_dot_product*",
    .saved = {attention_fields}, .traits = layer, .settings = "scale", .operand = attention},
   {.autograd = "Mv Addmv", .saved = {measure_all}, .traits = layer | matrix_product},
@@ -81,7 +82,7 @@ static const std::initializer_list<Operator> rows = {
   {.autograd = "NativeBatchNorm", .saved = {{"input", batch_norm}, scale_and_bias}, .traits = layer, .weight = 1,
    .statistics = "result1 result2", .layer_arguments = "eps",
    .replay = "native_batch_norm.default @input @weight +bias &running_mean &running_var training #zero eps",
-   .is_costly = true},
+   .cost = moderate},
   {.autograd = "NativeBatchNormLegit NativeBatchNormLegitNoTraining BatchNormWithUpdate BatchNormNoUpdate",
    .saved = {{"input", batch_norm}, scale_and_bias}, .traits = layer, .weight = 1, .statistics = "result1 result2",
    .layer_arguments = "eps"},
@@ -89,7 +90,7 @@ static const std::initializer_list<Operator> rows = {
    .saved = {{"input x", batch_norm}, scale_and_bias}, .traits = layer, .weight = 1,
    .statistics = "result1 result2", .layer_arguments = "epsilon",
    .replay = "cudnn_batch_norm.default @input @weight +bias &running_mean &running_var training #zero epsilon",
-   .is_costly = true},
+   .cost = moderate},
   {.autograd = "NativeLayerNorm", .saved = {{"input", layer_norm}, scale_and_bias}, .traits = layer | by_rows,
    .weight = 1, .statistics = "result1 result2",
    .replay = "native_layer_norm.default @input normalized_shape @weight @bias ?"},
@@ -105,11 +106,11 @@ static const std::initializer_list<Operator> rows = {
   // Activations.
   // cuDNN is also given x, and how it tests x is not known. So x stays exact, unless y has replaced it.
   {.autograd = "Relu", .fx = "relu threshold_backward", .cudnn = "CUDNN_ACTIVATION_RELU",
-   .saved = {{"self result y", interval}}, .traits = kink, .replay = "relu.default @input", .is_costly = true},
+   .saved = {{"self result y", interval}}, .traits = kink, .replay = "relu.default @input", .cost = moderate},
   {.autograd = "LeakyRelu", .saved = {{"self result", interval}}, .traits = kink,
-   .replay = "leaky_relu.default @input negative_slope", .is_costly = true},
+   .replay = "leaky_relu.default @input negative_slope", .cost = moderate},
   {.autograd = "Hardtanh", .saved = {{"self result", interval}}, .traits = kink | copies_input_in_place,
-   .settings = "min_val max_val", .replay = "hardtanh.default @input min_val max_val", .is_costly = true},
+   .settings = "min_val max_val", .replay = "hardtanh.default @input min_val max_val", .cost = moderate},
   {.autograd = "Gelu", .saved = {{"self", smooth}}, .traits = by_rows, .replay = "gelu.default @self approximate="},
   {.autograd = "Silu", .saved = {{"self", smooth}}, .traits = copies_input_in_place | by_rows,
    .replay = "silu.default @self"},
@@ -215,7 +216,7 @@ static const std::initializer_list<Operator> rows = {
   {.autograd = "MaxPool2DWithIndices", .fx = "max_pool2d_with_indices_backward",
    .saved = {{"result1", window_index}, {"self", shape}}, .traits = kink,
    .settings = "kernel_size stride padding dilation",
-   .replay = "max_pool2d_with_indices.default @self kernel_size stride padding dilation ceil_mode", .is_costly = true},
+   .replay = "max_pool2d_with_indices.default @self kernel_size stride padding dilation ceil_mode", .cost = moderate},
   {.autograd = "MaxPool3DWithIndices", .fx = "max_pool3d_with_indices_backward", .saved = {{"self", shape}},
    .traits = kink},
   {.autograd = "AdaptiveMaxPool2D AdaptiveMaxPool3D",
@@ -225,9 +226,12 @@ static const std::initializer_list<Operator> rows = {
   // With no indices, backward finds each maximum again.
   {.autograd = "MaxPool2D", .cudnn = "CUDNN_POOLING_MAX CUDNN_POOLING_MAX_DETERMINISTIC",
    .saved = {keep_all_exact}, .traits = kink},
-  {.autograd = "AvgPool2D AvgPool3D", .fx = "avg_pool2d_backward avg_pool3d_backward",
+  {.autograd = "AvgPool2D", .fx = "avg_pool2d_backward",
    .cudnn = "CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING",
-   .saved = {{"self x y", shape}}},
+   .saved = {{"self x y", shape}},
+   .replay = "avg_pool2d.default @self kernel_size stride padding ceil_mode count_include_pad divisor_override",
+   .cost = moderate},
+  {.autograd = "AvgPool3D", .fx = "avg_pool3d_backward", .saved = {{"self", shape}}},
   {.autograd = "AdaptiveAvgPool2D AdaptiveAvgPool3D",
    .fx = "_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward", .saved = {{"self", shape}}},
   {.autograd = "ReflectionPad1D ReflectionPad2D ReflectionPad3D", .saved = {{"self", shape}}},

@@ -44,10 +44,34 @@ Operand plain_operand(std::string_view word) {
   return word.starts_with('&') ? Operand{scratch, word.substr(1)} : Operand{setting, word};
 }
 
+bool convolves(const Operator& op) { return op.role_of("input") == Role::convolution; }
+bool is_batch_norm(const Operator& op) { return op.role_of("input") == Role::batch_norm; }
+
+bool has_step(const Recipe& recipe, auto test) {
+  return std::ranges::any_of(recipe.steps, test, &RecipeStep::op);
+}
+
+Cost cost_of(const Recipe& recipe) {
+  Cost cost = Cost::slight;
+  for (const RecipeStep& each : recipe.steps) cost = std::max(cost, each.op->cost);
+  return cost;
+}
+
+/// Whether a recipe that was planned with `Reach::cheap` has stayed within that.
+bool is_within_cheap_reach(const Recipe& recipe) {
+  if (recipe.steps.size() > most_cheap_steps || is_costly(recipe.kind())) return false;
+  // Past a sum of feature maps, each block would need all the blocks before it.
+  return cost_of(recipe) != Cost::moderate ||
+         !has_step(recipe, [](const Operator* op) { return op->is(trait::adds | trait::subtracts); });
+}
+
 class Planner {
  public:
   Planner(const Graph& graph, const IsSaved& is_saved, Reach reach)
-      : graph_(graph), is_saved_(is_saved), reaches_blocks_(reach == Reach::blocks) {}
+      : graph_(graph),
+        is_saved_(is_saved),
+        reaches_blocks_(reach == Reach::blocks),
+        recipe_{.reach = reach} {}
 
   /// Returns whether it could. Then the last step gives `result`.
   bool add_steps_for(const Input& result) {
@@ -72,7 +96,8 @@ class Planner {
  private:
   [[nodiscard]] bool may_replay(const Node& node) const {
     if (node.op->replay.empty()) return false;
-    if (!reaches_blocks_) return !node.op->is_costly;
+    const bool is_last = steps_begun_ == 0;
+    if (!reaches_blocks_) return node.op->cost != Cost::high || (is_last && convolves(*node.op));
     return !node.block.is_block_input && node.setting("dropout_p").value_or(Setting{}).first == 0;
   }
 
@@ -97,7 +122,7 @@ class Planner {
 
   /// A layer's saved weight is a view or a cast of the parameter, and need not be held for the recipe's sake.
   [[nodiscard]] bool reads_field(const Node& node, std::size_t input, std::string_view name) const {
-    if (node.op->is_costly && graph_.origin_of(node.inputs[input]).kind == Input::Kind::parameter)
+    if (node.op->cost != Cost::slight && graph_.origin_of(node.inputs[input]).kind == Input::Kind::parameter)
       return false;
     return !name.empty() && saves_input(node, input, name);
   }
@@ -155,29 +180,36 @@ RecipeStep step_on_held(std::string_view name, std::initializer_list<std::size_t
 
 Reach farthest_reach(const Settings& settings) {
   const Method method = settings.method;
-  const bool has_recipes =
-      method == Method::automatic || method == Method::lossless || method == Method::observe;
+  const bool has_recipes = method == Method::automatic || method == Method::lossless ||
+                           method == Method::observe || method == Method::comet;
   if (!has_recipes || settings.recompute == Recompute::none) return Reach::none;
+  if (method == Method::comet) return Reach::cheap;
   const bool has_to_fit =
       method != Method::observe && (settings.memory_limit.is_set() || settings.memory_budget.is_set());
   return has_to_fit || settings.recompute == Recompute::all ? Reach::blocks : Reach::cheap;
 }
 
 RecipeKind Recipe::kind() const {
-  if (std::ranges::none_of(steps, [](const RecipeStep& each) { return each.op->is_costly; }))
-    return RecipeKind::cheap;
+  const Cost cost = cost_of(*this);
+  if (cost == Cost::slight) return RecipeKind::cheap;
+  if (cost == Cost::moderate && reach == Reach::cheap) {
+    const auto is_kink_or_pool = [](const Operator* op) {
+      return op->cost == Cost::moderate && !is_batch_norm(*op);
+    };
+    return has_step(*this, is_kink_or_pool) ? RecipeKind::optional : RecipeKind::cheap;
+  }
   const Operator& last = *steps.back().op;
   if (last.is(trait::saturates) && last.is(trait::spreads)) return RecipeKind::probabilities;
   const auto only_copies = [](const RecipeStep& each) {
     return each.op->is(trait::rearranges | trait::casts);
   };
   const bool is_alone = std::ranges::all_of(std::span(steps).first(steps.size() - 1), only_copies);
-  return is_alone && last.role_of("input") == Role::convolution ? RecipeKind::convolution
-                                                                : RecipeKind::costly;
+  if (!is_alone || !convolves(last)) return RecipeKind::costly;
+  return reach == Reach::cheap ? RecipeKind::light_convolution : RecipeKind::convolution;
 }
 
 std::uint64_t Recipe::signature() const {
-  std::uint64_t hash = 0;
+  auto hash = static_cast<std::uint64_t>(kind());
   for (const RecipeStep& each : steps) {
     hash =
         format::mix64(hash ^ static_cast<std::uint64_t>(each.op - operators().data())) + each.result.result;
@@ -188,9 +220,19 @@ std::uint64_t Recipe::signature() const {
   return hash;
 }
 
-bool Recipe::works_by_rows() const {
-  return std::ranges::all_of(steps, [](const RecipeStep& each) { return each.op->is(trait::by_rows); });
+Slicing Recipe::slicing() const {
+  if (!has_step(*this, [](const Operator* op) { return !op->is(trait::by_rows); })) return Slicing::rows;
+  if (kind() == RecipeKind::light_convolution || kind() == RecipeKind::convolution) return Slicing::samples;
+  const auto keeps_channels = [](const RecipeStep& each) {
+    const bool is_activation = each.op->cost == Cost::moderate && each.op->role_of("self") == Role::interval;
+    return is_activation || (each.op->is(trait::rearranges | trait::casts) && each.op->is(trait::by_rows));
+  };
+  const bool is_by_channels =
+      is_batch_norm(*steps.front().op) && std::ranges::all_of(std::span(steps).subspan(1), keeps_channels);
+  return is_by_channels && !is_costly(kind()) ? Slicing::channels : Slicing::none;
 }
+
+bool Recipe::ends_in_relu() const { return steps.back().op == &find_operator(Vocabulary::autograd, "Relu"); }
 
 const Operator* Recipe::reader_of_unknown() const {
   const auto found = std::ranges::find_if(steps, unknowns_in);
@@ -204,8 +246,9 @@ std::optional<Recipe> plan_recipe(const Graph& graph, const Input& target, const
   Recipe recipe = planner.take();
   std::size_t unknowns = 0;
   for (const RecipeStep& each : recipe.steps) unknowns += unknowns_in(each);
-  const bool is_too_long = recipe.steps.size() > most_cheap_steps && recipe.kind() == RecipeKind::cheap;
-  return unknowns <= 1 && !is_too_long ? std::optional(std::move(recipe)) : std::nullopt;
+  const bool is_in_reach =
+      (reach == Reach::blocks && is_costly(recipe.kind())) || is_within_cheap_reach(recipe);
+  return unknowns <= 1 && is_in_reach ? std::optional(std::move(recipe)) : std::nullopt;
 }
 
 std::optional<Recipe> plan_weight_copy(std::span<const std::int64_t> target_shape,

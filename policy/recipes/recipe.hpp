@@ -22,7 +22,7 @@ namespace comet {
 /// How far back recipes may go.
 enum class Reach : std::uint8_t {
   none,
-  cheap,   ///< Through cheap operators.
+  cheap,   ///< Through cheap operators, or one light convolution.
   blocks,  ///< Through costly ones too, as far as the input of a block.
 };
 
@@ -36,6 +36,13 @@ inline constexpr std::size_t smallest_recomputed = std::size_t{64} << 10;
 /// Whether a recipe had better copy a source that is not stored, such as a norm's weight, than depend on it.
 inline bool is_worth_copying(std::size_t source_bytes, std::size_t target_bytes) {
   return source_bytes <= smallest_recomputed && source_bytes <= target_bytes / 8;
+}
+
+/// Whether a convolution takes about as long as coding its result would, and reads far less than it writes.
+/// Each value of its result sums `fan_in` products, which up to this many a processor does as fast as it
+/// moves the value.
+inline bool is_light_convolution(std::size_t fan_in, std::size_t input_bytes, std::size_t result_bytes) {
+  return fan_in <= 256 && result_bytes >= 2 * input_bytes;
 }
 
 /// One argument of one of a recipe's operators.
@@ -71,23 +78,41 @@ struct RecipeStep {
   std::vector<Operand> operands;
 };
 
-/// What a recipe does to the error of its sources.
+/// What a recipe costs, and does to the error of its sources. The cheapest comes first.
 enum class RecipeKind : std::uint8_t {
   cheap,
-  convolution,    ///< Just one.
-  probabilities,  ///< It is costly, and ends in a softmax.
-  costly,         ///< Any other with a costly operator.
+  /// It has a ReLU or a pool. Their results are sparse or small, so storing them may take less than the finer
+  /// source that the recipe needs.
+  optional,
+  light_convolution,  ///< Just one, if the tap finds that `is_light_convolution`.
+  convolution,        ///< Just one, in a block.
+  probabilities,      ///< It is costly, and ends in a softmax.
+  costly,             ///< Any other that goes through a block's layers.
+};
+
+inline bool is_costly(RecipeKind kind) { return kind >= RecipeKind::convolution; }
+/// Whether it may read a layer's weight.
+inline bool runs_layer(RecipeKind kind) { return kind >= RecipeKind::light_convolution; }
+
+/// Along what a part of a recipe's sources gives the same part of its result.
+enum class Slicing : std::uint8_t {
+  none,
+  rows,      ///< With the same bits.
+  samples,   ///< Those of the first source. The rest are weights.
+  channels,  ///< Those of the first source. The rest have a value for each.
 };
 
 struct Recipe {
   /// Each reads only earlier ones. The last gives the tensor, perhaps in another layout or type.
   std::vector<RecipeStep> steps;
+  Reach reach = Reach::cheap;  ///< That it was planned with.
 
-  /// The same for recipes of the same operators on the same kinds of operand.
+  /// The same for recipes of the same kind, of the same operators on the same kinds of operand.
   [[nodiscard]] std::uint64_t signature() const;
   [[nodiscard]] RecipeKind kind() const;
-  /// Whether some rows of its sources give the same rows of its result.
-  [[nodiscard]] bool works_by_rows() const;
+  [[nodiscard]] Slicing slicing() const;
+  /// Whether a mask of its result's positive values would undo all that an error does to its signs.
+  [[nodiscard]] bool ends_in_relu() const;
   /// The operator that takes a number which no node saved. A recipe has at most one.
   [[nodiscard]] const Operator* reader_of_unknown() const;
 };

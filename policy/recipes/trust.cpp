@@ -1,7 +1,6 @@
 #include "policy/recipes/trust.hpp"
 
 #include <algorithm>
-#include <utility>
 
 namespace comet {
 namespace {
@@ -32,25 +31,42 @@ bool needs_values(const Reader& reader) {
   return reader.role != Role::shape && reader.role != Role::interval;
 }
 
-std::optional<Reader> reader_of_sources(std::span<const Reader> readers, bool is_exact, RecipeKind kind) {
+std::optional<Reader> reader_of_sources(std::span<const Reader> readers, bool is_exact, RecipeKind kind,
+                                        bool keeps_signs) {
   const auto has = [&](Role role) {
     return std::ranges::find(readers, role, &Reader::role) != readers.end();
   };
   if (std::ranges::none_of(readers, needs_values)) return std::nullopt;
   if (is_exact) return Reader{.role = has(Role::weight) ? Role::weight : Role::delicate};
   const auto bears_error = [&](const Reader& each) {
+    if (each.role == Role::interval) return keeps_signs;
     return bears_derived_error(each) || (each.role == Role::pointwise && kind == RecipeKind::probabilities);
   };
   if (!std::ranges::all_of(readers, bears_error)) return std::nullopt;
   Reader reader{.role = has(Role::attention) ? Role::attention
                         : has(Role::linear)  ? Role::linear
                                              : Role::product};
-  if (kind == RecipeKind::convolution &&
-      std::cmp_equal(std::ranges::count(readers, Role::batch_norm, &Reader::role), readers.size())) {
+  const auto has_only = [&](Role role) {
+    return std::ranges::all_of(readers,
+                               [&](const Reader& each) { return each.role == role || !needs_values(each); });
+  };
+  if ((kind == RecipeKind::light_convolution || kind == RecipeKind::convolution) &&
+      has_only(Role::batch_norm)) {
     reader.role = Role::batch_norm;
-  } else if (kind != RecipeKind::cheap || has(Role::checkpoint)) {
+  } else if (kind == RecipeKind::optional && has_only(Role::convolution)) {
+    reader.role = Role::convolution;
+  } else if (is_costly(kind) || has(Role::checkpoint)) {
     reader = {.role = Role::checkpoint, .follows_its_source = true};
   }
+  const auto is_convolution = [](const Reader& each) {
+    return each.role == Role::convolution && !each.serves;
+  };
+  const auto convolution = std::ranges::find_if(readers, is_convolution);
+  const auto recipe =
+      std::ranges::find_if(readers, [](const Reader& each) { return each.serves.has_value(); });
+  reader.serves = convolution != readers.end() ? convolution->place
+                  : recipe != readers.end()    ? recipe->serves
+                                               : nowhere;
   reader.needs_sample = std::ranges::any_of(readers, &Reader::needs_sample);
   return reader;
 }

@@ -14,13 +14,13 @@ namespace comet {
 /// too.
 ///
 /// `readers` are the result's. Absent if it had better be stored. `is_exact` says that the sources lose
-/// nothing anyway.
+/// nothing anyway, and `keeps_signs` that a mask of the result's positive values is stored.
 ///
 /// A sample would have to run a whole block again for each of its tensors. So what a block is computed from
-/// gets the small, fixed error of a checkpoint's input. One convolution before a batch norm is sampled all
-/// the same.
+/// gets the small, fixed error of a checkpoint's input. A light convolution, or any one before a batch
+/// norm, is sampled all the same.
 std::optional<Reader> reader_of_sources(std::span<const Reader> readers, bool is_exact,
-                                        RecipeKind kind = RecipeKind::cheap);
+                                        RecipeKind kind = RecipeKind::cheap, bool keeps_signs = false);
 
 /// Whether a reader needs more than a mask or a shape.
 bool needs_values(const Reader& reader);
@@ -49,10 +49,14 @@ struct RecipeChain {
 /// The least that a check of a few rows compares.
 inline constexpr std::int64_t spot_check_values = 2048;
 
+/// A few samples or channels are rounded in another way than the whole, by far less than this share of their
+/// norm.
+inline constexpr double slice_tolerance = 1.0 / 32;
+
 /// How a recipe is compared with the real tensor, before that is let go.
 struct Proof {
   bool is_first = false;  ///< Whether its unknown number, and its amplification, are still to be found.
-  bool is_whole = false;  ///< Otherwise a few rows will do, other ones each time.
+  bool is_whole = false;  ///< Otherwise a slice will do, other ones each time.
   bool may_wait = true;   ///< Otherwise the outcome is read later, and concerns only later tensors.
 };
 
@@ -63,6 +67,7 @@ class Trust {
 
   [[nodiscard]] std::uint64_t signature() const { return signature_; }
   [[nodiscard]] bool is_retired() const { return is_retired_; }
+  [[nodiscard]] bool is_proved() const { return is_proved_; }
   /// `step` counts backward passes. `is_queued` says that the device works behind the host, as a GPU does.
   Proof next_proof(std::uint64_t step, bool must_keep_bits, bool is_queued);
   void note_success();

@@ -98,7 +98,8 @@ bool Record::drops_values() const {
 std::size_t Record::held() const {
   const Stored* copy = stored();
   const std::size_t away = move_ ? move_->bytes_away() : 0;
-  return (copy != nullptr ? copy->footprint() - away : recipe_bytes_) + (is_released() ? 0 : size);
+  const std::size_t for_recipe = recipe_bytes_ + (signs ? signs->footprint() : 0);
+  return (copy != nullptr ? copy->footprint() - away : for_recipe) + (is_released() ? 0 : size);
 }
 
 template <class... States>
@@ -135,6 +136,7 @@ void Record::derive(std::size_t own_bytes) {
 void Record::keep(state::Kept why) {
   require<state::InUse, state::Kept, state::Restored>("be kept as it is");
   move_.reset();
+  signs.reset();
   state_ = why;
 }
 
@@ -143,8 +145,15 @@ void Record::note_restored() {
   std::unique_ptr<Stored> copy;
   if (auto* stored = std::get_if<state::Stored>(&state_)) copy = std::move(stored->copy);
   if (auto* restored = std::get_if<state::Restored>(&state_)) copy = std::move(restored->copy);
-  state_ = state::Restored{std::move(copy), saves_.size()};
   ++restorations_;
+  // A reader of its shape does not come for the values.
+  std::size_t unserved = saves_.size();
+  for (Save& save : saves_) {
+    if (!save.label || save.label->role != Role::shape) continue;
+    save.restoration_read = restorations_;
+    --unserved;
+  }
+  state_ = state::Restored{std::move(copy), unserved};
 }
 
 void Record::drop_restored() {

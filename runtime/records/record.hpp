@@ -107,6 +107,7 @@ class Record {
   Buffer home;                        ///< Once it has been offered: its device and stream, with no memory.
   Means means = Means::exact_coding;  ///< By which its memory was released.
   std::unique_ptr<Timing> timing;     ///< Of its recipe, while that runs.
+  std::unique_ptr<Stored> signs;      ///< A mask of its positive values, if its recipe would not keep them.
 
   void add_reader(ReaderId reader, const View& view);
   /// The last label counts. Throws if there is no such reader, as do `need` and `note_read`.

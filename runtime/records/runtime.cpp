@@ -175,6 +175,11 @@ Need Runtime::need(Handle handle, Asker asker) const {
   return records_.at(handle.tensor).need(handle.reader, asker);
 }
 
+bool Runtime::reads_only_shape(Handle handle) const {
+  const Reader* label = label_of(handle);
+  return label != nullptr && label->role == Role::shape && !label->may_write;
+}
+
 void Runtime::restore(TensorId tensor, const Buffer& target) {
   Record& record = records_.at(tensor);
   const Stored* copy = record.stored();

@@ -88,11 +88,15 @@ class Runtime {
   [[nodiscard]] Reach reach_for(std::size_t size) const;
   /// Whether the tap still holds its original values.
   [[nodiscard]] bool can_be_source(TensorId tensor) const;
+  /// False if all its readers are known, and need only a mask or its shape.
+  [[nodiscard]] bool keeps_values(TensorId tensor) const;
   /// This reader is a recipe.
   void mark_source(Handle handle);
 
   struct Sources {
     RecipeKind kind = RecipeKind::cheap;
+    bool ends_in_relu = false;
+    double amplification = 1;  ///< As far as it is known.
     std::vector<Handle> readers;
     bool are_constants = true;  ///< Whether none needs a gradient.
     bool are_idle = true;       ///< Whether only autograd holds those that do.
@@ -100,10 +104,16 @@ class Runtime {
   struct Derivability {
     enum class Answer : std::uint8_t { no, not_yet, yes };
     Answer answer = Answer::no;
-    Reader of_sources;  ///< What their readers are to be labelled with. The tap fills in the place.
+    Reader of_sources;         ///< What their readers are to be labelled with. The tap fills in the place.
+    bool pays = true;          ///< Otherwise it may be proved, but is not to be used yet.
+    bool needs_signs = false;  ///< Whether `store_signs` has to come before `derive`.
   };
   /// Whether a recipe that reads `sources` may stand in for `tensor`, which is idle, if it is proved.
   Derivability derivability(TensorId tensor, const Sources& sources);
+  /// Stores a mask of its positive values, which `restore_signs` gives as ones among zeros. Throws if it
+  /// cannot.
+  void store_signs(TensorId tensor, const Buffer& buffer);
+  void restore_signs(TensorId tensor, const Buffer& target) const;
   /// It has been proved. Returns whether the tap is to let the tensor's memory go.
   bool derive(TensorId tensor, RecipeKind kind, std::size_t own_bytes, double proof_seconds);
   /// These two are in place of `restore`. `home` gives the device and the stream on which the recipe runs.
@@ -140,6 +150,8 @@ class Runtime {
   /// Whether only the compressed copy exists.
   [[nodiscard]] bool is_released(TensorId tensor) const;
   [[nodiscard]] Need need(Handle handle, Asker asker) const;
+  /// Whether this reader's node would not notice if it were given other values.
+  [[nodiscard]] bool reads_only_shape(Handle handle) const;
   /// Throws if the values cannot be given back.
   void restore(TensorId tensor, const Buffer& target);
   /// After every read. One that may be followed by a write has the effect of `keep_restored`.
@@ -169,6 +181,10 @@ class Runtime {
   static Verdict release_of(const Record& record) {
     return record.drops_values() ? Verdict::release_values : Verdict::release;
   }
+
+  // In deriving.cpp.
+  [[nodiscard]] PlaceId place_of_values(const Record& record) const;
+  [[nodiscard]] bool pays(const Record& result, const Sources& sources) const;
 
   // In fitting.cpp.
   Holdings holdings();

@@ -257,11 +257,16 @@ void Sampler::add_split(std::uint64_t parameter, const Values& difference) {
 void Sampler::add_layer(const LayerOperands& operands) {
   const auto layer = std::make_shared<LayerSample>(operands.sample);
   for (const auto& [field, values] : {std::pair{&LayerSample::input, operands.input},
-                                      {&LayerSample::output_gradient, operands.output_gradient},
                                       {&LayerSample::input_gradient, operands.input_gradient},
                                       {&LayerSample::weight_gradient, operands.weight_gradient}}) {
     backlog_.add([layer, to = field, sums = measure_later(values)] { (*layer).*to = sums.values[0]; });
   }
+  const Values& gradient = operands.output_gradient;
+  const std::uint64_t each_sample =
+      std::max<std::uint64_t>(gradient.buffer.size / size_of(gradient.type) / layer->batch, 1);
+  backlog_.add([layer, sums = measure_later(gradient, layer->batch, each_sample)] {
+    layer->set_output_gradient(sums.values);
+  });
   if (const std::size_t groups = operands.scales.size / sizeof(float); groups > 0) {
     backlog_.add([layer, inputs = measure_later(operands.input, groups, operands.group_inner),
                   gradients = measure_later(operands.output_gradient, groups, operands.group_inner),
@@ -337,6 +342,7 @@ void Sampler::learn(PassNotes& notes) {
     notes.add_parameters(earlier_gradients_);
     notes.drop_lost();
     finding = policy_.strategy().learn(notes.sample);
+    schedule_.set_longest_interval(policy_.strategy().needs().longest_interval);
     note_coverage(notes, finding);
     tightened_ = false;
   }

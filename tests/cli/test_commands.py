@@ -63,7 +63,7 @@ def test_run_passes_arguments_on_untouched(separator):
 def test_run_checks_a_memory_limit_and_puts_it_over_the_policys():
     shown = cometctl("run", "--memory-limit", "20 GB", COMETCTL, "policy", "show").stdout
     assert yaml.safe_load(shown)["memory_limit"] == "20GiB"
-    refused = cometctl("run", "--memory-limit", "20", "true", status=2).stderr
+    refused = cometctl("run", "--memory-limit", "20", "true", status=1).stderr
     assert "--memory-limit" in refused and "such as 6GiB" in refused
 
 

@@ -68,7 +68,9 @@ std::size_t run_until_full(Core& core, SimulatedRig& rig, std::size_t tensors) {
   const auto allocate = [] {
     return Buffer{allocate_as_torch(size, stream_of(0, 0)), size, 0, stream_of(0, 0)};
   };
-  const auto values_of = [](Handle handle) { return bytes_of(rectified(MovingJob::count, handle.tensor, 1.5F)); };
+  const auto values_of = [](Handle handle) {
+    return bytes_of(rectified(MovingJob::count, handle.tensor, 1.5F));
+  };
   const PlaceId place = Core::Locked(core).policy().add({.role = Role::convolution});
   std::vector<Handle> saved;
   while (saved.size() < tensors) {

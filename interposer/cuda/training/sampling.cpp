@@ -105,13 +105,13 @@ Sampling::BeforeCall Sampling::before(const Operation& operation) {
   if (const Operand* own = operation.find(Meaning::weight_gradient); own != nullptr && own->accumulates)
     earlier.weight_gradient = download(own->address, own->tensor);
   const Operand& gradient = *operation.find(Meaning::output_gradient);
-  if (pass_ == Pass::sample && input->formula == Formula::batch_norm) {
-    earlier.by_channel = sampler_.measure_channels(
-        values(gradient), static_cast<std::size_t>(gradient.tensor.shape[1]), inner_of(gradient.tensor));
-    for (const Statistics& channel : earlier.by_channel) earlier.output_gradient += channel;
-  } else if (pass_ == Pass::sample) {
-    earlier.output_gradient = sampler_.measure(values(gradient));
-  }
+  const auto measure_along = [&](std::size_t dim) {
+    return sampler_.measure_channels(
+        values(gradient), static_cast<std::size_t>(gradient.tensor.shape[dim]),
+        static_cast<std::uint64_t>(std::max<std::int64_t>(gradient.tensor.strides[dim], 1)));
+  };
+  if (pass_ == Pass::sample) earlier.by_sample = measure_along(0);
+  if (pass_ == Pass::sample && input->formula == Formula::batch_norm) earlier.by_channel = measure_along(1);
   runtime_.ledger().add_sampling(clock.seconds());
   return earlier;
 }
@@ -156,8 +156,10 @@ std::optional<LayerSample> Sampling::measure(const Operation& operation, const B
                                              std::span<const float> weight_gradient) {
   const auto [formula, input] = *input_of(operation);
   if (formula != Formula::smooth_activation && weight_gradient.empty()) return std::nullopt;
-  LayerSample layer{.output_gradient = earlier.output_gradient,
+  LayerSample layer{.batch = static_cast<std::uint64_t>(input.tensor.shape[0]),
+                    .positions = operation.find(Meaning::output_gradient)->tensor.positions(),
                     .weight_gradient = comet::measure(DType::float32, std::as_bytes(weight_gradient))};
+  layer.set_output_gradient(earlier.by_sample);
   if (const Operand* result = operation.find(Meaning::input_gradient)) {
     if (result->address == input.address) return std::nullopt;
     layer.input_gradient = sampler_.measure(values(*result));
@@ -171,8 +173,6 @@ std::optional<LayerSample> Sampling::measure(const Operation& operation, const B
   layer.input = sampler_.measure(values(input));
   if (formula == Formula::convolution) {
     const std::uint64_t filter_area = operation.find(Meaning::weight_gradient)->tensor.positions();
-    layer.batch = static_cast<std::uint64_t>(input.tensor.shape[0]);
-    layer.positions = operation.find(Meaning::output_gradient)->tensor.positions();
     layer.overlap =
         static_cast<double>(filter_area * layer.positions) / static_cast<double>(input.tensor.positions());
   }

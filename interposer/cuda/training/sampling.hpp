@@ -16,7 +16,7 @@ class Sampling {
  public:
   /// What a call may overwrite.
   struct BeforeCall {
-    Statistics output_gradient;
+    std::vector<Statistics> by_sample;   ///< Of the output gradient.
     std::vector<Statistics> by_channel;  ///< Of a batch norm's output gradient.
     std::vector<float> weight_gradient;  ///< Empty unless the call adds to it.
   };

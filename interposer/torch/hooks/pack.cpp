@@ -89,7 +89,9 @@ void follow(Saved& saved, const Object& tensor, const Producer& producer) {
   }
   follow_in_graph(saved, tensor, *storage, size, producer);
   // A node's own result gets its recipe only at the next save, and the sources must be exact until then.
-  if (!saved.is_result || !tap().may_recompute_blocks) offer_due();
+  const bool may_need_sources = saved.is_result && (tap().may_recompute_blocks ||
+                                                    NodeClass::of(producer.node).op->cost == Cost::moderate);
+  if (!may_need_sources) offer_due();
   make_fit();
 }
 

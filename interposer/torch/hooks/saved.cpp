@@ -323,7 +323,7 @@ void Storage::recompute() {
   Core::Locked(tap().core)
       .runtime()
       .begin_recomputing(id_, {.device = device_.number(), .stream = streams_.handle()});
-  Object memory = derivation->run(std::exchange(sources, {}));
+  Object memory = derivation->run(std::move(sources), *this);
   derivation->check_against_witness(memory, *this);
   Core::Locked(tap().core).runtime().note_recomputed(id_, clock.seconds());
   point_views_at(views, memory, {});
@@ -332,7 +332,8 @@ void Storage::recompute() {
   // which has the highest peak, even one other is reason to restore them again.
   if (!serves_recipe_ && !Core::Locked(tap().core).sampler().is_sampling()) return;
   for (const auto& source : restored) {
-    if (!source->derivation_) source->offer(true);
+    if (!source->derivation_ || source->derivation_->kind() == RecipeKind::light_convolution)
+      source->offer(true);
   }
 }
 

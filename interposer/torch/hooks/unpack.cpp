@@ -85,6 +85,15 @@ bool is_too_small_to_store(const Storage& storage) {
   return Core::Locked(tap().core).runtime().records().at(storage.id()).reason() == Reason::small;
 }
 
+/// A node lays its result out as this tensor is. One value, repeated, passes for the usual layout.
+Object stand_in_for_shape(const Saved& saved) {
+  const Layout& layout = saved.layout;
+  const Object nothing = saved.storage->device().nothing(*layout.type);
+  if (!layout.is_row_major()) return nothing.call("new_empty_strided"_name, layout.shape, layout.strides);
+  return nothing.call("new_zeros"_name, 1)
+      .call("as_strided"_name, layout.shape, std::vector<std::int64_t>(layout.shape.size()));
+}
+
 /// Without `known_asker`, it finds out who asks.
 Object read_followed(const Saved& saved, std::optional<Asker> known_asker = std::nullopt) {
   const Unseen unseen(saved.tensor);
@@ -100,6 +109,10 @@ Object read_followed(const Saved& saved, std::optional<Asker> known_asker = std:
     note_unannounced_read(storage->id());
   const Need need = Core::Locked(tap().core).runtime().need(saved.save.handle, asker);
   if (need == Need::values_dropped) refuse_values(saved);
+  if (!storage->memory() && asker == Asker::its_node && !internals().is_compiled_autograd() &&
+      Core::Locked(tap().core).runtime().reads_only_shape(saved.save.handle)) {
+    return stand_in_for_shape(saved);
+  }
   if (need == Need::restore || !storage->memory()) storage->restore();
   Core::Locked(tap().core).runtime().note_read(saved.save.handle, asker);
   storage->streams().note_read(saved.tensor);

@@ -51,6 +51,14 @@ Object Layout::view_of(const Object& storage, const Object& device) const {
   return is_negative ? internals().negative_view(view) : view;
 }
 
+bool Layout::is_row_major() const {
+  std::int64_t stride = 1;
+  for (std::size_t dim = shape.size(); dim-- > 0; stride *= shape[dim]) {
+    if (strides[dim] != stride) return false;
+  }
+  return true;
+}
+
 Object empty_tensor(const Object& dtype, const Object& device) {
   return internals().empty.apply(python::make_tuple(0),
                                  python::make_dict({{"dtype"_name, dtype}, {"device"_name, device}}));

@@ -28,6 +28,8 @@ struct Layout {
   [[nodiscard]] Object view_of(const Object& storage, const Object& device) const;
   /// Whether a new tensor of this shape and these strides is just such a view, of a storage of so many bytes.
   [[nodiscard]] bool fills(std::size_t bytes) const;
+  /// Whether its strides are just those of a new tensor of its shape.
+  [[nodiscard]] bool is_row_major() const;
 
   const ValueType* type = nullptr;
   std::vector<std::int64_t> shape, strides;

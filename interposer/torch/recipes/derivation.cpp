@@ -34,6 +34,9 @@ bool is_abandoned(const Source& weight) {
   return internals().use_count(address_of(memory)) <= 2;
 }
 
+/// As good as zero, but a product with it is seldom denormal, which is slow.
+double least_positive(DType type) { return type == DType::float16 ? 0x1p-24 : 0x1p-64; }
+
 [[noreturn]] void refuse_changed(const Source& weight) {
   const Object shape = weight.object.attr("shape"_name);
   const std::string message =
@@ -74,7 +77,8 @@ Derivation::Derivation(const Recipe& recipe, Program program, std::vector<Source
       trust_(site.trust_in(recipe.signature())),
       reader_of_unknown_(recipe.reader_of_unknown()),
       kind_(recipe.kind()),
-      works_by_rows_(recipe.works_by_rows()) {}
+      slicing_(recipe.slicing()),
+      ends_in_relu_(recipe.ends_in_relu()) {}
 
 std::vector<Saved*> Derivation::saved_sources() const {
   std::vector<Saved*> saved;
@@ -113,12 +117,9 @@ bool Derivation::are_sources_unchanged() const {
 }
 
 Evidence Derivation::evidence(Storage& target, const std::function<Object(Saved&)>& read) const {
-  Evidence whole{program_,
-                 target_,
-                 {},
-                 target_.view_of(target.memory(), target.device().object()),
-                 works_by_rows_,
-                 target.device().is_cuda()};
+  Evidence whole{program_, target_,
+                 {},       target_.view_of(target.memory(), target.device().object()),
+                 slicing_, target.device().is_cuda()};
   for (const Source& source : sources_) {
     whole.sources.push_back(source.kind == Kind::saved ? read(Saved::Class::get(source.object))
                                                        : source.object);
@@ -162,22 +163,22 @@ void Derivation::check_later(const Object& differs, Storage& target) {
 
 bool Derivation::prove(const Evidence& whole, Storage& target, const Proof& proof) {
   unknown_ = trust_.unknown;
-  // No few rows of a layer have the bits that they have in the whole, so between whole proofs a costly recipe
-  // is left to its witness. That is too late for a number that the script chooses, or a new change in place.
+  // Between whole proofs, a costly recipe that has no slices is left to its witness. That is too late for a
+  // number that the script chooses, or a new change in place.
   const std::int64_t version = target.views().front()->version.value_or(0);
   const bool is_as_proved =
       reader_of_unknown_ == nullptr && std::exchange(trust_.version, version) == version;
-  if (is_costly() && !proof.is_whole && is_as_proved) return true;
+  if (is_costly() && slicing_ == Slicing::none && !proof.is_whole && is_as_proved) return true;
   if (!proof.may_wait) {
     check_later((proof.is_whole ? whole : whole.excerpt(trust_.uses())).differs(unknown_), target);
     return true;
   }
-  // A few rows may be rounded in another way than the whole, or not broadcast alike. Then the whole decides.
-  bool do_rows_agree = false;
-  if (!proof.is_whole && works_by_rows_) {
-    tap().fault_in([&] { do_rows_agree = whole.excerpt(trust_.uses()).has_same_values(unknown_); });
+  // A slice may be rounded in another way than the whole, or not broadcast alike. Then the whole decides.
+  bool does_slice_agree = false;
+  if (!proof.is_whole && slicing_ != Slicing::none) {
+    tap().fault_in([&] { does_slice_agree = whole.excerpt(trust_.uses()).has_same_values(unknown_); });
   }
-  return do_rows_agree || prove_first(whole, proof);
+  return does_slice_agree || prove_first(whole, proof);
 }
 
 Object Derivation::witness_in(const Object& memory, const Storage& target) const {
@@ -192,9 +193,7 @@ Object Derivation::witness_in(const Object& memory, const Storage& target) const
 void Derivation::check_against_witness(const Object& memory, Storage& target) {
   if (!witness_) return;
   const double tolerance = tap().core.settings().method == Method::lossless ? 0 : witness_tolerance;
-  const Object real = witness_.call("float"_name);
-  const Object error = real.call("sub"_name, witness_in(memory, target)).call("norm"_name);
-  check_later(error.call("gt"_name, real.call("norm"_name).call("mul_"_name, tolerance)), target);
+  check_later(is_further_off(witness_in(memory, target), witness_, tolerance), target);
 }
 
 void Derivation::label_sources(const Reader& reader, RecipeChain chain) {
@@ -210,16 +209,36 @@ void Derivation::label_sources(const Reader& reader, RecipeChain chain) {
   }
 }
 
-Derivation::Progress Derivation::advance(Storage& target, bool last_call) {
-  using Answer = Runtime::Derivability::Answer;
-  if (stage_ != Stage::pending) return Progress::storing;
-  Runtime::Sources facts{.kind = kind_};
+Runtime::Derivability Derivation::ask_core(const Storage& target) const {
+  Runtime::Sources facts{.kind = kind_, .ends_in_relu = ends_in_relu_, .amplification = trust_.amplification};
   for (const Saved* source : saved_sources()) {
     facts.readers.push_back(source->save.handle);
     facts.are_constants &= source->is_constant;
     facts.are_idle = facts.are_idle && (source->is_constant || source->storage->is_idle());
   }
-  const auto found = Core::Locked(tap().core).runtime().derivability(target.id(), facts);
+  return Core::Locked(tap().core).runtime().derivability(target.id(), facts);
+}
+
+/// A convolution's sources will be lossy by backward, so only its weight is watched.
+Derivation::Progress Derivation::begin_trial(const Reader& of_sources, RecipeChain later) {
+  if (runs_layer(kind_)) std::erase_if(sources_, [](const Source& each) { return each.kind == Kind::saved; });
+  label_sources(of_sources, later.after(1));
+  stage_ = Stage::on_trial;
+  return Progress::storing;
+}
+
+/// From then on it is `run` that makes the values zero or positive, in place of the recipe's ReLU.
+void Derivation::store_signs(Storage& target) {
+  const Buffer buffer = buffer_of(target.memory(), target.device(), target.streams().handle());
+  with_core(buffer.size, [&](const Core::Locked& core) { core.runtime().store_signs(target.id(), buffer); });
+  has_signs_ = true;
+  if (program_.calls.size() > 1) program_.calls.pop_back();
+}
+
+Derivation::Progress Derivation::advance(Storage& target, bool last_call) {
+  using Answer = Runtime::Derivability::Answer;
+  if (stage_ != Stage::pending) return Progress::storing;
+  const auto found = ask_core(target);
   if (found.answer == Answer::not_yet && !last_call) return Progress::waiting;
   if (found.answer != Answer::yes || trust_.is_retired() || !target.can_be_replaced())
     return Progress::failed;
@@ -234,11 +253,10 @@ Derivation::Progress Derivation::advance(Storage& target, bool last_call) {
   if (is_costly() && !is_sampled_) later = {};
   if (!later.after(0).is_bearable()) return Progress::failed;
   // A trial would store all that a block saves, in the one step that has the tightest bounds.
-  if (reads_weight() && !trust_.has_steady_weight && !is_costly()) {
-    label_sources(found.of_sources, later.after(1));
-    stage_ = Stage::on_trial;
-    return Progress::storing;
-  }
+  const bool needs_trial = reads_weight() && !trust_.has_steady_weight && !is_costly();
+  if (needs_trial && !runs_layer(kind_)) return begin_trial(found.of_sources, later);
+  // One that is not to be used yet is proved all the same, since only a first step may wait for a GPU.
+  if (!found.pays && trust_.is_proved()) return Progress::failed;
 
   const Stopwatch clock;
   const bool is_queued = target.device().is_cuda();
@@ -260,6 +278,18 @@ Derivation::Progress Derivation::advance(Storage& target, bool last_call) {
   const RecipeChain chain = is_costly() && !is_sampled_ ? RecipeChain{} : later.after(trust_.amplification);
   // Another thread's optimizer may have stepped while the proof waited for a GPU.
   if (!chain.is_bearable() || target.derivation().get() != this) return Progress::failed;
+  if (needs_trial) return begin_trial(found.of_sources, later);
+  // A first proof has found the amplification, on which it depends whether the recipe pays.
+  if (proof.is_first && !ask_core(target).pays) return Progress::failed;
+  if (found.needs_signs) {
+    const auto fault = tap().fault_in([&] {
+      With scope;
+      target.streams().make_current(scope);
+      store_signs(target);
+      scope.exit();
+    });
+    if (fault) return Progress::failed;
+  }
   label_sources(found.of_sources, chain);
   stage_ = Stage::proved;
   const std::size_t bytes = own_bytes();
@@ -273,16 +303,15 @@ void Derivation::end_trial(Storage& target) {
   stage_ = Stage::over;
   bool holds = false;
   tap().fault_in([&] {
+    holds = are_sources_unchanged();
+    if (!holds || runs_layer(kind_)) return;
+    holds = false;
     const std::uint64_t step = Core::Locked(tap().core).runtime().ledger().totals().steps;
-    const Proof proof = trust_.next_proof(step, true, false);
-    holds = are_sources_unchanged() && prove_first(evidence(target, read_as_node), proof);
+    holds = prove_first(evidence(target, read_as_node), trust_.next_proof(step, true, false));
+    if (holds) trust_.note_success();
   });
   trust_.has_steady_weight = holds;
-  if (holds) {
-    trust_.note_success();
-  } else {
-    trust_.retire();
-  }
+  if (!holds) trust_.retire();
 }
 
 std::vector<Object> Derivation::read_sources(const std::function<Object(Saved&)>& read) const {
@@ -298,8 +327,18 @@ std::vector<Object> Derivation::read_sources(const std::function<Object(Saved&)>
   return values;
 }
 
-Object Derivation::run(std::span<const Object> sources) const {
-  return program_.run_as(target_, sources, unknown_).call("untyped_storage"_name);
+Object Derivation::run(std::vector<Object> sources, Storage& target) const {
+  const Object result = program_.run_as(target_, sources, unknown_);
+  sources.clear();
+  if (has_signs_) {
+    const Object mask = target.allocate();
+    const Buffer buffer = buffer_of(mask, target.device(), target.device().current_stream());
+    with_core(buffer.size,
+              [&](const Core::Locked& core) { core.runtime().restore_signs(target.id(), buffer); });
+    result.call("clamp_min_"_name, least_positive(target_.type->type))
+        .call("mul_"_name, target_.view_of(mask, target.device().object()));
+  }
+  return result.call("untyped_storage"_name);
 }
 
 }  // namespace comet::pytorch

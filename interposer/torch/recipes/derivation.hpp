@@ -47,7 +47,7 @@ class Derivation {
   /// Whether it stands in for its storage; or would, under `observe`.
   [[nodiscard]] bool is_proved() const { return stage_ == Stage::proved; }
   [[nodiscard]] bool is_pending() const { return stage_ == Stage::pending; }
-  [[nodiscard]] bool is_costly() const { return kind_ != RecipeKind::cheap; }
+  [[nodiscard]] RecipeKind kind() const { return kind_; }
   [[nodiscard]] bool reads_weight() const;
   /// `storages` are the sorted addresses of PyTorch's.
   [[nodiscard]] bool reads_weight_among(std::span<const std::uintptr_t> storages) const;
@@ -62,14 +62,18 @@ class Derivation {
   [[nodiscard]] std::vector<Saved*> saved_sources() const;
   /// The values of each source. `read` gives those of one that the core follows.
   [[nodiscard]] std::vector<Object> read_sources(const std::function<Object(Saved&)>& read) const;
-  /// What it makes of those, in a new `UntypedStorage`.
-  [[nodiscard]] Object run(std::span<const Object> sources) const;
+  /// What it makes of those, in a new `UntypedStorage` for `target`.
+  [[nodiscard]] Object run(std::vector<Object> sources, Storage& target) const;
   /// Compares `memory`, which `run` gave, with the few values that a costly recipe keeps of `target`.
   void check_against_witness(const Object& memory, Storage& target);
 
  private:
   enum class Stage : std::uint8_t { pending, on_trial, proved, over };
 
+  [[nodiscard]] bool is_costly() const { return comet::is_costly(kind_); }
+  [[nodiscard]] Runtime::Derivability ask_core(const Storage& target) const;
+  Progress begin_trial(const Reader& of_sources, RecipeChain later);
+  void store_signs(Storage& target);
   [[nodiscard]] bool are_sources_unchanged() const;
   [[nodiscard]] Evidence evidence(Storage& target, const std::function<Object(Saved&)>& read) const;
   bool prove(const Evidence& whole, Storage& target, const Proof& proof);
@@ -86,7 +90,9 @@ class Derivation {
   Trust& trust_;
   const Operator* reader_of_unknown_;
   RecipeKind kind_;
-  bool works_by_rows_;
+  Slicing slicing_;
+  bool ends_in_relu_;
+  bool has_signs_ = false;  ///< Whether the core has a mask of the result's positive values.
   bool is_sampled_ = true;  ///< Whether the error of its sources is one that samples measure.
   Object witness_;
   bool is_spoilt_ = false;

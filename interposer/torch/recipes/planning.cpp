@@ -80,11 +80,16 @@ Object setting_of(const Object& node, std::string_view name) {
   return Object::from(signed_integers(python::make_tuple(value)).front());
 }
 
+/// The values that one output channel has in a layer's weight.
+std::size_t count_of_filter(const Object& weight) {
+  return weight.call("numel"_name).as<std::size_t>() / weight.call("size"_name, 0).as<std::size_t>();
+}
+
 /// Turns a recipe into a program, while its nodes are alive.
 class Binder {
  public:
   Binder(const Recipe& recipe, Storage& target, std::span<const Object> held)
-      : recipe_(recipe), target_(target), held_(held), is_costly_(recipe.kind() != RecipeKind::cheap) {
+      : recipe_(recipe), target_(target), held_(held), kind_(recipe.kind()) {
     program_.calls.resize(recipe.steps.size());
   }
 
@@ -104,7 +109,12 @@ class Binder {
 
   /// A large weight is not worth the risk of its changing, except to spare a copy of it, or a layer's result.
   std::shared_ptr<Derivation> finish(Layout layout, CallSite& site) {
-    if (reads_weight_ && reads_activation_ && !is_costly_) throw Unavailable();
+    if (reads_weight_ && reads_activation_ && !runs_layer(kind_)) throw Unavailable();
+    if (kind_ == RecipeKind::light_convolution &&
+        !is_light_convolution(fan_in_, source_bytes_, target_.size())) {
+      site.trust_in(recipe_.signature()).retire();
+      throw Unavailable();
+    }
     if (reads_weight_) tap().helpers.call("watch_optimizers"_name);
     return std::make_shared<Derivation>(recipe_, std::move(program_), std::move(sources_), std::move(layout),
                                         site);
@@ -218,12 +228,16 @@ class Binder {
     const std::shared_ptr<Storage> storage = saved->storage;
     if (!storage || storage->size() < tap().core.settings().min_tensor_size) {
       const bool is_weight = saved->tensor.inherits(internals().parameter_class) ||
-                             (is_costly_ && (is_in_weight_field || saved->is_original));
+                             (runs_layer(kind_) && (is_in_weight_field || saved->is_original));
       return bind_tensor(found.base ? alias() : saved->tensor, is_weight);
     }
     const bool shares_stream =
         &storage->device() == &target_.device() && storage->streams().handle() == target_.streams().handle();
     if (!can_be_source(*saved) || storage.get() == &target_ || !shares_stream) throw Unavailable();
+    if (kind_ != RecipeKind::cheap && !is_costly(kind_) &&
+        !Core::Locked(tap().core).runtime().keeps_values(storage->id()))
+      throw Unavailable();
+    source_bytes_ += storage->size();
     Object packed = Saved::Class::create(alias(), saved->version);
     Saved& own = Saved::Class::get(packed);
     own.node = saved->node;
@@ -251,10 +265,11 @@ class Binder {
     const Object alias = plain_alias(tensor);
     const auto size = alias.attr("nbytes"_name).as<std::size_t>();
     // A layer's matrix is read by its own node too, so it has to stay as it is in any case.
-    const bool is_layers_own = is_costly_ && is_weight && alias.call("dim"_name).as<int>() > 1;
+    const bool is_layers_own = runs_layer(kind_) && is_weight && alias.call("dim"_name).as<int>() > 1;
     if (!is_layers_own && is_worth_copying(size, target_.size())) return bind_copy(alias);
     if (!is_weight) throw Unavailable();
     reads_weight_ = true;
+    if (is_layers_own) fan_in_ = count_of_filter(alias);
     return add({Source::Kind::weight, alias, version_of(tensor), fingerprint_of(alias)});
   }
 
@@ -266,7 +281,8 @@ class Binder {
   const Recipe& recipe_;
   Storage& target_;
   std::span<const Object> held_;
-  bool is_costly_;
+  RecipeKind kind_;
+  std::size_t fan_in_ = SIZE_MAX, source_bytes_ = 0;
   Program program_;
   std::vector<Source> sources_;
   bool reads_activation_ = false, reads_weight_ = false;
@@ -390,7 +406,7 @@ void keep_what_weights_make(const Object& optimizer) {
   for (const auto& copy : copies) {
     const std::shared_ptr<Derivation> derivation = copy->derivation();
     // Another model's activations would take far too much memory, as a generator's while its critic steps.
-    if (!derivation || (derivation->is_costly() && !derivation->reads_weight_among(stepped))) continue;
+    if (!derivation || (runs_layer(derivation->kind()) && !derivation->reads_weight_among(stepped))) continue;
     if (tap().fault_in([&] { copy->give_up_recipe(); })) derivation->spoil();
   }
 }

@@ -41,11 +41,27 @@ Object with_trial_error(const Object& source) {
   return source.call("addcmul"_name, scales, signs.call("type_as"_name, source));
 }
 
+/// Narrows it to a few samples or channels.
+void narrow_maps(Evidence& part, std::uint64_t seed) {
+  // One channel after a ReLU may be all but zero, and then rounding alone would tell the two apart.
+  constexpr std::int64_t fewest_channels = 8;
+  const std::int64_t dim = part.slicing == Slicing::channels ? 1 : 0;
+  const std::int64_t size = part.layout.shape.at(static_cast<std::size_t>(dim));
+  const std::int64_t length = dim == 0 ? 1 : std::min(size, fewest_channels);
+  const std::uint64_t start = format::mix64(seed) % static_cast<std::uint64_t>(size - length + 1);
+  for (Object* maps : {&part.real, &part.sources.front()})
+    *maps = maps->call("narrow"_name, dim, start, length);
+  for (std::size_t index = 1; dim == 1 && index < part.sources.size(); ++index)
+    part.sources[index] = part.sources[index].call("narrow"_name, 0, start, length);
+  part.is_rounded_alike = false;
+}
+
 }  // namespace
 
 Evidence Evidence::excerpt(std::uint64_t seed) const {
   Evidence part = *this;
-  if (!works_by_rows) return part;
+  if (slicing == Slicing::samples || slicing == Slicing::channels) narrow_maps(part, seed);
+  if (slicing != Slicing::rows) return part;
   std::vector<std::vector<std::int64_t>> shapes;
   std::ranges::transform(sources, std::back_inserter(shapes), shape_of);
   std::int64_t values = layout.shape.empty() ? 1 : layout.shape.back();
@@ -71,7 +87,14 @@ Evidence Evidence::excerpt(std::uint64_t seed) const {
 
 Object Evidence::differs(double unknown) const {
   const Object result = program.run(sources, unknown).call("type_as"_name, real);
+  if (!is_rounded_alike) return is_further_off(result, real, slice_tolerance);
   return bits_of(result).call("ne"_name, bits_of(real)).call("any"_name);
+}
+
+Object is_further_off(const Object& result, const Object& real, double share) {
+  const Object wide = real.call("float"_name);
+  const Object error = wide.call("sub"_name, result).call("norm"_name);
+  return error.call("gt"_name, wide.call("norm"_name).call("mul_"_name, share));
 }
 
 bool Evidence::has_same_values(double unknown) const { return !read<bool>(differs(unknown)); }
@@ -89,7 +112,7 @@ std::optional<double> Evidence::solve(const Operator& reader) const {
   const Evidence part = excerpt(0);
   const Object offsets = part.real.call("double"_name).call("sub"_name, program.run(part.sources, 0));
   for (const double guess : guesses_for(reader, read<double>(offsets.call("nanmean"_name)))) {
-    if ((!works_by_rows || part.has_same_values(guess)) && has_same_bits(guess)) return guess;
+    if ((slicing == Slicing::none || part.has_same_values(guess)) && has_same_bits(guess)) return guess;
   }
   return std::nullopt;
 }

@@ -18,10 +18,11 @@ struct Evidence {
   const Layout& layout;
   std::vector<Object> sources;
   Object real;
-  bool works_by_rows = false;
-  bool is_queued = false;  ///< Whether they are on a device that works behind the host.
+  Slicing slicing = Slicing::none;
+  bool is_queued = false;        ///< Whether they are on a device that works behind the host.
+  bool is_rounded_alike = true;  ///< Whether the recipe should give the real tensor's very bits.
 
-  /// The same for a few rows, which `seed` picks; or all of it again, if the recipe does not work by rows.
+  /// The same for a slice, which `seed` picks; or all of it again, if the recipe has none.
   [[nodiscard]] Evidence excerpt(std::uint64_t seed) const;
   /// A tensor of one value on the device: whether the recipe's result differs from the real one. It does not
   /// wait.
@@ -34,5 +35,8 @@ struct Evidence {
   /// The relative error of the result, over that of the sources with these indices.
   [[nodiscard]] double amplification(std::span<const std::size_t> lossy, double unknown) const;
 };
+
+/// A tensor of one value: whether `result` is off by more than this share of the norm of `real`.
+Object is_further_off(const Object& result, const Object& real, double share);
 
 }  // namespace comet::pytorch

@@ -80,11 +80,22 @@ void sample_normalisation(const Rerun& rerun, std::size_t field, Role role) {
       inverses.buffer().size != scales.buffer().size) {
     throw std::invalid_argument("a normalisation's figures differ in number");
   }
-  add_layer({.sample = {.place = rerun.place(field), .groups_persist = is_batch_norm},
+  LayerSample sample{.place = rerun.place(field), .groups_persist = is_batch_norm};
+  const bool trains_scale = is_batch_norm && is_measurable(rerun.weight_gradient());
+  const DenseValues weight_gradient(trains_scale ? rerun.weight_gradient() : Object::none());
+  const DenseValues momentum(trains_scale ? momentum_of(rerun) : Object::none());
+  const auto run_length = groups.attr("run_length"_name).as<std::uint64_t>();
+  if (is_batch_norm) {
+    sample.batch = groups.attr("input"_name).attr("shape"_name)[0].as<std::uint64_t>();
+    sample.positions = run_length;
+  }
+  add_layer({.sample = sample,
              .input = input.values(),
              .output_gradient = output_gradient.values(),
              .input_gradient = input_gradient.values(),
-             .group_inner = groups.attr("run_length"_name).as<std::uint64_t>(),
+             .weight_gradient = weight_gradient.values(),
+             .momentum = momentum.buffer(),
+             .group_inner = run_length,
              .scales = scales.buffer(),
              .scale_gradients = scale_gradients.buffer(),
              .inverse_deviations = inverses.buffer()});

@@ -76,7 +76,8 @@ class Perturbing {
   Object compute(Storage& storage) {
     const std::shared_ptr<Derivation> derivation = storage.derivation();
     storage.offer(true);  // The exact result makes room for this one.
-    return derivation->run(derivation->read_sources([&](Saved& source) { return values_of(source); }));
+    return derivation->run(derivation->read_sources([&](Saved& source) { return values_of(source); }),
+                           storage);
   }
 
   TensorId record_;

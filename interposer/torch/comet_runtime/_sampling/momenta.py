@@ -49,8 +49,16 @@ def _hook_optimizers() -> None:
     register_optimizer_step_post_hook(after_step)
 
 
+def _share_of_buffer(optimizer: Any, parameter: Tensor) -> float:
+    """SGD's buffer is a sum of gradients, of which an average is this share."""
+    group = next(each for each in optimizer.param_groups if any(own is parameter for own in each["params"]))
+    if group.get("dampening", 1) >= 1:
+        return 1
+    return float((1 - group["momentum"]) / (1 - group["dampening"]))
+
+
 def momentum_of(parameter: Tensor, gradient: Tensor) -> Tensor | None:
-    """Its mean magnitude, if it is in reach."""
+    """Its mean magnitude as an average of gradients, if it is in reach."""
     _hook_optimizers()
     if (sampled := _magnitude(gradient)) is not None:
         _sampled[id(parameter)] = sampled
@@ -59,7 +67,9 @@ def momentum_of(parameter: Tensor, gradient: Tensor) -> Tensor | None:
     owner, scale = _scales[id(parameter)]
     optimizer = owner()
     state = {} if optimizer is None else optimizer.state.get(parameter, {})
-    for name in ("momentum_buffer", "exp_avg"):
-        if (magnitude := _magnitude(state.get(name))) is not None:
-            return magnitude * scale
-    return None
+    if (magnitude := _magnitude(state.get("exp_avg"))) is not None:
+        return magnitude * scale
+    # RMSprop's buffer is of normalised gradients.
+    if "square_avg" in state or (magnitude := _magnitude(state.get("momentum_buffer"))) is None:
+        return None
+    return magnitude * scale * _share_of_buffer(optimizer, parameter)
