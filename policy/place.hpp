@@ -38,6 +38,9 @@ using PlaceId = std::uint32_t;
 /// The place of readers that never got a label.
 inline constexpr PlaceId nowhere = 0;
 
+/// The `field` of a place that is one of the program's own kernels, under the CUDA tap.
+inline constexpr const char* kernel_field = "kernel";
+
 struct Place {
   std::string module, source, op, field;
   Role role = Role::opaque;
@@ -51,8 +54,9 @@ struct Reader {
   Window window;
   /// Of a layer's input: its channels, how many consecutive values share one, and its innermost extent.
   std::uint64_t channels = 0, channel_inner = 0, row_length = 0;
-  bool may_write = false;     ///< Whether its backward may change the tensor.
-  bool needs_sample = false;  ///< Whether its role's first bound could be unsafe here.
+  bool may_write = false;       ///< Whether its backward may change the tensor.
+  bool may_test_signs = false;  ///< Whether a rule's bound has to keep which values are positive.
+  bool needs_sample = false;    ///< Whether its role's first bound could be unsafe here.
   /// Whether its strict role allows any error that agrees with that of the tensors that it is computed from.
   bool follows_its_source = false;
   /// Set for a recipe, and for no node: the convolution whose input it helps to make, or `nowhere`.

@@ -161,6 +161,7 @@ Policy::Demands Policy::gather(std::span<const Reader> readers) const {
     // Window positions are exact already.
     if (use && !(use->kind == Treatment::Kind::exact && reader.role == Role::window_index)) {
       demands.add_ruled(*use);
+      if (reader.may_test_signs) demands.add({.role = Role::interval});
       demands.place = demands.place.value_or(reader.place);
     } else {
       demands.add(reader);

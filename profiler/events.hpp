@@ -63,6 +63,7 @@ struct PlaceEvent {
   double encode_seconds = 0;
   double decode_seconds = 0;
   std::map<std::string, double> figures;  ///< The method's own, such as `predicted_deviation`.
+  std::vector<std::string> kernels;       ///< The program's own that are given it, and that no rule names.
 };
 
 /// One change in a storage's life.

@@ -51,6 +51,9 @@ JsonText place_object(const PlaceEvent& place) {
   json.set("stored_bytes", place.stored_bytes);
   json.set("estimated_bytes", place.estimated_bytes);
   if (place.reason) json.set("reason", name_of(*place.reason));
+  JsonText kernels = JsonText::array();
+  for (const std::string& name : place.kernels) kernels.add(clipped(name));
+  if (!place.kernels.empty()) json.set("kernels", kernels);
   put_codec_times(json, place);
   JsonText figures = JsonText::object();
   for (const auto& [name, value] : place.figures) figures.set(name, value);

@@ -1,5 +1,5 @@
 add_library(comet_runtime STATIC core.cpp)
-target_sources(comet_runtime PRIVATE graph/layer_position.cpp graph/learning.cpp graph/use_order.cpp)
+target_sources(comet_runtime PRIVATE graph/layer_position.cpp graph/learning.cpp graph/rest_order.cpp graph/use_order.cpp)
 
 target_sources(comet_runtime PRIVATE host/arena.cpp host/extents.cpp host/host_device.cpp host/page_pool.cpp
                                      host/system_memory.cpp host/workers.cpp)

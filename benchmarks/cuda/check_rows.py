@@ -93,6 +93,7 @@ def _extras(plan: Plan) -> Iterator[Row]:
     yield Row("a long tensor", partial(kernels, "long", 20_002 if plan.quick else 2**32 + 2**27 + 1002))
     for api in ("legacy", "backend"):
         yield Row(f"CUDA tap, {api} API", partial(cudnn_check.example, plan, api))
+    yield Row("CUDA tap, Darknet", partial(cudnn_check.darknet, plan))
     yield Row("CUDA tap, cost of mapping", partial(cudnn_check.mapping, plan), 30)
     yield Row("CUDA tap, PyTorch", partial(cudnn_check.pytorch, plan))
     for tool in ("memcheck", "racecheck", "synccheck"):

@@ -65,6 +65,17 @@ def _compare(plain: str, exact: str) -> Iterator[Findings]:
         raise RuntimeError("no activation was found")
 
 
+def _train(plan: Plan, command: list[str]) -> Iterator[Findings]:
+    outputs = {policy or "plain": _run(plan, command, policy) for policy in (None, "lossless", "auto")}
+    for name in ("plain", "auto"):
+        steps = re.findall(r"seconds (\S+) bytes_after_\w+ (\d+)", outputs[name])[LEARNING_STEPS:]
+        yield {
+            f"{name}_ms": round(1e3 * statistics.median(float(seconds) for seconds, _ in steps), 1),
+            f"{name}_mib": max(int(used) for _, used in steps) >> 20,
+        }
+    yield from _compare(outputs["plain"], outputs["lossless"])
+
+
 def example(plan: Plan, mode: str) -> Iterator[Findings]:
     if not (program := BUNDLE / "cudnn_train").exists():
         yield {"skipped": "the bundle was built without cuDNN"}
@@ -77,15 +88,15 @@ def example(plan: Plan, mode: str) -> Iterator[Findings]:
         Path(folder, "train-labels-idx1-ubyte").write_bytes(
             b"\0\0\x08\x01" + bytes(4) + bytes(n % 10 for n in range(batch))
         )
-        command = [str(program), folder, mode, f"steps={STEPS}", f"batch={batch}", *others]
-        outputs = {policy or "plain": _run(plan, command, policy) for policy in (None, "lossless", "auto")}
-    for name in ("plain", "auto"):
-        steps = re.findall(r"seconds (\S+) bytes_after_forward (\d+)", outputs[name])[LEARNING_STEPS:]
-        yield {
-            f"{name}_ms": round(1e3 * statistics.median(float(seconds) for seconds, _ in steps), 1),
-            f"{name}_mib": max(int(used) for _, used in steps) >> 20,
-        }
-    yield from _compare(outputs["plain"], outputs["lossless"])
+        yield from _train(plan, [str(program), folder, mode, f"steps={STEPS}", f"batch={batch}", *others])
+
+
+def darknet(plan: Plan) -> Iterator[Findings]:
+    if not (program := BUNDLE / ("simulator" if plan.quick else "") / "darknet_train").exists():
+        yield {"skipped": "the bundle was built before scripts/darknet"}
+        return
+    batch, channels, blocks = (4, 4, 2) if plan.quick else (128, 64, 8)
+    yield from _train(plan, [str(each) for each in (program, STEPS, batch, channels, blocks, "leaky")])
 
 
 def pytorch(plan: Plan) -> Iterator[Findings]:

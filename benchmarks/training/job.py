@@ -16,8 +16,6 @@ from tasks import WORKLOADS, Job
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-NOISE_BATCHES = 5
-
 
 def resident_mib(field: str) -> float:
     lines = Path("/proc/self/status").read_text().splitlines()
@@ -40,7 +38,17 @@ def compile_blocks(job: Job, activation_budget: float) -> None:
     job.optimizer.zero_grad()
 
 
-def noise_of(job: Job) -> float:
+def leave_out_weights(job: Job) -> None:
+    """Then a step allocates little but feature maps and their gradients, which is the footprint that Gist counts."""
+    for module in job.model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.requires_grad_(False)  # Each step would make its gradient anew.
+    for parameter in job.model.parameters():
+        parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
+    job.optimizer.step()  # It makes its state.
+
+
+def noise_of(job: Job, batches: int) -> float:
     """The squared error that compression adds, over the variance of the exact gradient between batches."""
 
     def gradient(seed: int) -> Tensor:
@@ -50,10 +58,8 @@ def noise_of(job: Job) -> float:
         return torch.cat([each.grad.flatten() for each in job.model.parameters() if each.grad is not None])
 
     with sys.modules["comet_runtime"].paused():
-        exact = torch.stack([gradient(seed) for seed in range(NOISE_BATCHES)])
-    error = statistics.mean(
-        float((gradient(seed) - exact[seed]).square().sum()) for seed in range(NOISE_BATCHES)
-    )
+        exact = torch.stack([gradient(seed) for seed in range(batches)])
+    error = statistics.mean(float((gradient(seed) - exact[seed]).square().sum()) for seed in range(batches))
     return error / float(exact.var(0).sum())
 
 
@@ -67,8 +73,10 @@ def main() -> None:
         "--saving", choices=("none", "checkpoint", "bf16", "cpu", "partition"), default="none"
     )
     parser.add_argument("--activation-budget", type=float, default=1, help="for the compiler's partitioner")
+    parser.add_argument("--learn", action="store_true", help="follow a schedule, then measure the score")
+    parser.add_argument("--noise", type=int, default=0, metavar="BATCHES", help="measure it at the end")
     parser.add_argument(
-        "--learn", action="store_true", help="follow a schedule, then measure score and noise"
+        "--maps-only", action="store_true", help="keep weights and their gradients out of the growth"
     )
     parser.add_argument(
         "--paced", action="store_true", help="wait for a line before each step, and print its time and loss"
@@ -83,6 +91,8 @@ def main() -> None:
             block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
     if options.saving == "partition":
         compile_blocks(job, options.activation_budget)
+    if options.maps_only:
+        leave_out_weights(job)
     hooks: dict[str, contextlib.AbstractContextManager[object]] = {
         "bf16": torch.autograd.graph.saved_tensors_hooks(narrow, lambda packed: packed[0].to(packed[1])),
         "cpu": torch.autograd.graph.save_on_cpu(),
@@ -98,7 +108,7 @@ def main() -> None:
         if options.paced and not sys.stdin.readline():
             return
         start = time.perf_counter()
-        job.optimizer.zero_grad()
+        job.optimizer.zero_grad(set_to_none=not options.maps_only)
         with hooks.get(options.saving, contextlib.nullcontext()):
             loss = job.loss()
         loss.backward()
@@ -122,7 +132,8 @@ def main() -> None:
             job.model.eval()
             result["score"] = job.score()
             job.model.train()
-        result["noise"] = noise_of(job) if library else 0
+    if options.noise:
+        result["noise"] = noise_of(job, options.noise) if library else 0
     print(json.dumps(result))
 
 

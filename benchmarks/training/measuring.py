@@ -36,15 +36,25 @@ def environment(policy: dict[str, Any] | None, **variables: str) -> Iterator[dic
         yield {**os.environ, **variables}
 
 
-def measure(*arguments: object, policy: dict[str, Any] | None = None, **variables: str) -> dict[str, float]:
+def measure_with_places(
+    *arguments: object, policy: dict[str, Any] | None = None, **variables: str
+) -> tuple[dict[str, float], list[dict[str, Any]]]:
+    """The job's figures, and the places of the last step that its report details."""
     command = command_of(*arguments)
     with environment(policy, **variables) as env:
         done = subprocess.run(command, env=env, capture_output=True, text=True)
+        reports = Path(env["LIBCOMET_REPORT_DIR"]).glob("*.jsonl") if policy is not None else ()
+        events = [json.loads(line) for report in reports for line in report.read_text().splitlines()]
     if done.returncode:
         raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
     result: dict[str, float] = json.loads(done.stdout.splitlines()[-1])
     print(*arguments, policy or "", result, file=sys.stderr, flush=True)
-    return result
+    details = [event["places"] for event in events if event["event"] == "detail"]
+    return result, details[-1] if details else []
+
+
+def measure(*arguments: object, policy: dict[str, Any] | None = None, **variables: str) -> dict[str, float]:
+    return measure_with_places(*arguments, policy=policy, **variables)[0]
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -76,9 +86,14 @@ def pyplot() -> Any:
     return importlib.import_module("matplotlib.pyplot")
 
 
-def scatter(path: Path, panels: dict[str, dict[str, tuple[float, float]]], axes: dict[str, Any]) -> None:
-    """One panel a model, and one point a contender."""
-    columns = min(len(panels), 3)
+def scatter(
+    path: Path,
+    panels: dict[str, dict[str, tuple[float, float]]],
+    axes: dict[str, Any],
+    curves: dict[str, tuple[str, list[tuple[float, float]]]] | None = None,
+) -> None:
+    """One panel a model, and one point a contender. A panel may also have one contender's curve, with its name."""
+    columns = 2 if len(panels) == 4 else min(len(panels), 3)
     rows = -(-len(panels) // columns)
     figure, grid = pyplot().subplots(
         rows, columns, figsize=(3.6 * columns + 2, 3.2 * rows), squeeze=False, layout="constrained"
@@ -89,8 +104,11 @@ def scatter(path: Path, panels: dict[str, dict[str, tuple[float, float]]], axes:
         for name, point in points.items():
             at = names.index(name)
             handles[name] = plot.scatter(*point, s=50, color=f"C{at}", marker="osD^vP*X"[at % 8], zorder=2)
+        label, curve = (curves or {}).get(title, ("", []))
+        if curve:
+            (handles[label],) = plot.plot(*zip(*curve), color="black", marker=".", zorder=1)
         plot.set(title=title, **axes)
-        plot.set_ylim(0, 1.1 * max(y for _, y in points.values()))
+        plot.set_ylim(0, 1.1 * max(y for _, y in (*points.values(), *curve)))
         plot.grid(alpha=0.3)
     for plot in list(grid.flat)[len(panels) :]:
         plot.remove()

@@ -6,4 +6,4 @@ acgc:
   e2: 1           # squared gradient error allowed, over the squared gradient
   interval: 100   # the most steps between two samples
   window: 10      # samples in the moving average
-  codec: bounded  # or autoquant, or autoquantz, which leaves out zeros
+  codec: bounded  # or autoquant; autoquantz, which leaves out zeros; or autocusz, which predicts

@@ -18,6 +18,7 @@ Network::Network(const Options& options) : options_(options), batch_(options.bat
   check(cudnnSetActivationDescriptor(activation_.get(), options.activation, CUDNN_PROPAGATE_NAN, 0));
   check(cudnnSetPooling2dDescriptor(pooling_.get(), CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING,
                                     CUDNN_PROPAGATE_NAN, side, side, 0, 0, side, side));
+  if (options.own_relu) own_relu_.emplace(stream_);
   const int channels = options.channels;
   const Shape each_channel{1, channels, 1, 1};
   for (int index = 0; index < options.layers; ++index) {
@@ -77,6 +78,22 @@ Convolution& Network::convolution(Shape input, Shape filter) {
   return *made;
 }
 
+void Network::activate(float* values) {
+  const Shape shape = maps(options_.channels);
+  if (own_relu_) return own_relu_->forward(values, shape.count());
+  const auto tensor = shape.descriptor();
+  check(cudnnActivationForward(cudnn_.get(), activation_.get(), &one, tensor.get(), values, &zero,
+                               tensor.get(), values));
+}
+
+void Network::activate_backward(const float* outputs, float* gradients) {
+  const Shape shape = maps(options_.channels);
+  if (own_relu_) return own_relu_->backward(outputs, gradients, shape.count());
+  const auto tensor = shape.descriptor();
+  check(cudnnActivationBackward(cudnn_.get(), activation_.get(), &one, tensor.get(), outputs, tensor.get(),
+                                gradients, tensor.get(), outputs, &zero, tensor.get(), gradients));
+}
+
 void Network::forward(std::span<const float> images) {
   batch_ = static_cast<int>(images.size() / (std::size_t{side} * side));
   if (batch_ < 1 || batch_ > options_.batch) throw std::invalid_argument("the batch is empty or too large");
@@ -96,8 +113,7 @@ void Network::forward(std::span<const float> images) {
         cudnn_.get(), spatial, &one, &zero, tensor.get(), layer.convolved.get(), tensor.get(), x,
         layer.scale.shape.descriptor().get(), layer.scale.values.get(), layer.shift.values.get(), 0, nullptr,
         nullptr, epsilon, layer.mean.get(), layer.inverse_deviation.get()));
-    check(cudnnActivationForward(cudnn_.get(), activation_.get(), &one, tensor.get(), x, &zero, tensor.get(),
-                                 x));
+    activate(x);
   }
   check(cudnnPoolingForward(cudnn_.get(), pooling_.get(), &one, tensor.get(), x, &zero,
                             flat(shape.c).descriptor().get(), pooled_.get()));
@@ -143,9 +159,7 @@ void Network::backward() {
                              tensor.get(), dy));
   for (std::size_t index = layers_.size(); index-- > 0;) {
     Layer& layer = layers_[index];
-    check(cudnnActivationBackward(cudnn_.get(), activation_.get(), &one, tensor.get(), layer.output.get(),
-                                  tensor.get(), dy, tensor.get(), layer.output.get(), &zero, tensor.get(),
-                                  dy));
+    activate_backward(layer.output.get(), dy);
     done_with(layer.output);
     check(cudnnBatchNormalizationBackward(cudnn_.get(), spatial, &one, &zero, &one, &zero, tensor.get(),
                                           layer.convolved.get(), tensor.get(), dy, tensor.get(), dx,

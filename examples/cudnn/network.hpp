@@ -3,10 +3,12 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "examples/cudnn/convolution.hpp"
+#include "examples/cudnn/own_relu.hpp"
 
 namespace example {
 
@@ -22,6 +24,7 @@ struct Options {
   int channels = 64;
   float rate = 0.1F;
   cudnnActivationMode_t activation = CUDNN_ACTIVATION_RELU;
+  bool own_relu = false;  ///< In place of cuDNN's activation.
 };
 
 class Network {
@@ -63,6 +66,9 @@ class Network {
   float* need(Floats& buffer, Shape shape) const;
   void done_with(Floats& buffer) const;
   Convolution& convolution(Shape input, Shape filter);
+  /// Both work in place.
+  void activate(float* values);
+  void activate_backward(const float* outputs, float* gradients);
   void update(const Parameter& parameter);
   [[nodiscard]] Shape maps(int channels) const { return {batch_, channels, side, side}; }
   [[nodiscard]] Shape flat(int channels) const { return {batch_, channels, 1, 1}; }
@@ -74,6 +80,7 @@ class Network {
   std::shared_ptr<cudnnContext> cudnn_ = create(cudnnCreate, cudnnDestroy);
   std::shared_ptr<cudnnActivationStruct> activation_ =
       create(cudnnCreateActivationDescriptor, cudnnDestroyActivationDescriptor);
+  std::optional<OwnRelu> own_relu_;
   std::shared_ptr<cudnnPoolingStruct> pooling_ =
       create(cudnnCreatePoolingDescriptor, cudnnDestroyPoolingDescriptor);
   std::map<std::array<int, 4>, std::unique_ptr<Convolution>> convolutions_;

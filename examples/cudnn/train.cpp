@@ -12,7 +12,7 @@ namespace {
 using namespace example;
 
 constexpr const char* usage =
-    "usage: cudnn_train FOLDER [legacy|backend] [steps=N] [batch=N] [layers=N] [channels=N]\n"
+    "usage: cudnn_train FOLDER [legacy|backend] [own_relu] [steps=N] [batch=N] [layers=N] [channels=N]\n"
     "FOLDER holds train-images-idx3-ubyte and train-labels-idx1-ubyte, unzipped.\n";
 constexpr std::size_t pixels = std::size_t{side} * side;
 
@@ -77,9 +77,10 @@ int main(int count, char** arguments) {
   for (int index = 2; index < count; ++index) {
     const std::string_view each = arguments[index];
     options.backend |= each == "backend";
-    understood &= each == "backend" || each == "legacy" || take(each, "steps=", steps) ||
-                  take(each, "batch=", options.batch) || take(each, "layers=", options.layers) ||
-                  take(each, "channels=", options.channels);
+    options.own_relu |= each == "own_relu";
+    understood &= each == "backend" || each == "own_relu" || each == "legacy" ||
+                  take(each, "steps=", steps) || take(each, "batch=", options.batch) ||
+                  take(each, "layers=", options.layers) || take(each, "channels=", options.channels);
   }
   if (!understood) return std::fputs(usage, stderr), 2;
   try {

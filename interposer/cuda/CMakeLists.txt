@@ -18,14 +18,17 @@ add_library(
   calls/operation.cpp
   calls/signatures.cpp
   calls/tensor.cpp
+  calls/transposition.cpp
   dispatch.cpp
   hooks/imports.cpp
   hooks/libraries.cpp
+  hooks/loaded_object.cpp
   memory/blocks.cpp
   memory/pages.cpp
   start.cpp
   training/activations.cpp
   training/passed_over.cpp
+  training/rests.cpp
   training/sampling.cpp
   training/tap.cpp)
 target_link_libraries(comet_cuda_tap PRIVATE comet_runtime comet_cuda)

@@ -6,6 +6,7 @@
 
 #include "config/load.hpp"
 #include "interposer/cuda/dispatch.hpp"
+#include "interposer/cuda/hooks/imports.hpp"
 #include "interposer/entry.hpp"
 #include "profiler/log.hpp"
 
@@ -46,6 +47,15 @@ void start(Switchboard& switchboard) {
 
 }  // namespace
 }  // namespace comet::tap
+
+/// libcomet.so calls it as a process starts that links to both cuDNN and the driver.
+extern "C" [[gnu::visibility("default")]] void comet_cuda_tap_redirect(comet::tap::Switchboard* switchboard) {
+  try {
+    comet::tap::redirect_imports(*switchboard);
+  } catch (const std::exception&) {
+    switchboard->bypassed = true;
+  }
+}
 
 /// libcomet.so calls it once, when a process that has loaded cuDNN first uses a device.
 extern "C" [[gnu::visibility("default")]] void comet_cuda_tap_start(comet::tap::Switchboard* switchboard) {

@@ -38,6 +38,12 @@ inline bool is_worth_copying(std::size_t source_bytes, std::size_t target_bytes)
   return source_bytes <= smallest_recomputed && source_bytes <= target_bytes / 8;
 }
 
+/// A light convolution runs on a copy of its weight, which a script may change before backward. Beyond this
+/// share of the result, the copy would take as much room as storing the result does.
+inline bool is_light_weight(std::size_t weight_bytes, std::size_t result_bytes) {
+  return weight_bytes <= result_bytes / 16;
+}
+
 /// Whether a convolution takes about as long as coding its result would, and reads far less than it writes.
 /// Each value of its result sums `fan_in` products, which up to this many a processor does as fast as it
 /// moves the value.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <set>
 
 #include "config/describe.hpp"
 #include "config/text.hpp"
@@ -129,8 +130,8 @@ Advice on_reason(const Rank& rank, Reason reason, std::uint64_t bytes) {
       return {lead + "at the end of the network, where backward needs it at once." + largest +
               " Storing it would not lower the peak, and its share falls as the network deepens."};
     case Reason::other_use:
-      return {lead + "used by the program's own kernels, a fused graph or a later forward pass." + largest +
-              " Only what cuDNN's own backward calls and copies read can be stored."};
+      return {lead + "used by a fused graph or a later forward pass, or through a table of addresses." +
+              largest + " It cannot be compressed."};
     case Reason::device_full:
       return {lead + "moved to the host and back, as the device has no room for stored copies." + largest +
               " A smaller batch will run much faster."};
@@ -169,6 +170,25 @@ void on_reasons(const Rank& rank, Advices& advices) {
   }
   std::ranges::sort(large, std::greater{});
   for (const auto& [bytes, reason] : large) advices.push_back(on_reason(rank, reason, bytes));
+}
+
+void on_kernels(const Rank& rank, Advices& advices) {
+  std::uint64_t bytes = 0;
+  std::set<std::string> names;
+  for (const PlaceEvent& place : rank.detail.places) {
+    if (!place.kernels.empty()) bytes += place.saved_bytes;
+    names.insert(place.kernels.begin(), place.kernels.end());
+  }
+  if (rank.header.method == "lossless" || share(bytes, rank.last.saved_bytes) < worthwhile_share) return;
+  std::string rules = "rules:";
+  for (const std::string& name : names)
+    rules += "\n  - match: {op: " + pattern_for(name) + "}\n    use: {relative_bound: 0.125}";
+  advices.push_back(
+      {format_bytes(bytes) +
+           " of activations is kept exactly, or moved to the host and back, because the "
+           "program's own kernels are given it. If each of these only overwrites it, tests its signs, or "
+           "tolerates small errors, give them a bound, and check the loss:",
+       rules});
 }
 
 void on_in_use(const Rank& rank, Advices& advices) {
@@ -255,6 +275,7 @@ std::vector<Advice> advice_for(const Rank& rank) {
   Advices advices;
   on_method(rank, advices);
   on_reasons(rank, advices);
+  on_kernels(rank, advices);
   on_in_use(rank, advices);
   on_noise(rank, advices);
   on_time(rank, advices);

@@ -87,6 +87,7 @@ void convert(const Json& json, PlaceEvent& place) {
   get(json, "estimated_bytes", place.estimated_bytes);
   get(json, "encode_seconds", place.encode_seconds);
   get(json, "decode_seconds", place.decode_seconds);
+  get(json, "kernels", place.kernels);
   std::string reason;
   get(json, "reason", reason);
   if (const auto index = index_of(reason_names, reason)) place.reason = static_cast<Reason>(*index);

@@ -4,15 +4,20 @@
 
 #include <string>
 
+#include "runtime/cuda/symbol_cache.hpp"
+
 namespace comet::cuda {
 
 void* find_in_driver(const char* symbol) {
-  // Never closed: the driver outlives everything that uses it.
-  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) throw DriverError(std::string("there is no CUDA driver: ") + dlerror());
-  void* function = dlsym(library, symbol);
-  if (function == nullptr) throw DriverError(std::string("the CUDA driver is too old: it lacks ") + symbol);
-  return function;
+  static SymbolCache& cache = *new SymbolCache;
+  return cache.find(nullptr, symbol, [&] {
+    // Never closed: the driver outlives everything that uses it.
+    void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (library == nullptr) throw DriverError(std::string("there is no CUDA driver: ") + dlerror());
+    void* function = dlsym(library, symbol);
+    if (function == nullptr) throw DriverError(std::string("the CUDA driver is too old: it lacks ") + symbol);
+    return function;
+  });
 }
 
 void Driver::check(int status, const char* doing) const {
@@ -22,7 +27,7 @@ void Driver::check(int status, const char* doing) const {
   const std::string message =
       std::string(doing) + " failed with " + (known ? name : "status " + std::to_string(status));
   if (status == out_of_memory) throw OutOfMemory(message);
-  throw DriverError(message);
+  throw DriverError(message, status);
 }
 
 }  // namespace comet::cuda

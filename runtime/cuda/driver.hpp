@@ -61,6 +61,7 @@ T* pointer_to(Address address) {
 inline constexpr int success = 0;
 inline constexpr int out_of_memory = 2;
 inline constexpr int not_ready = 600;
+inline constexpr int unknown_error = 999;
 /// What the default stream answers while a stream that it synchronises with is being captured.
 inline constexpr int implicit_capture = 906;
 inline constexpr int relaxed_capture = 2;
@@ -71,15 +72,22 @@ inline constexpr unsigned non_blocking_stream = 1;
 
 class DriverError : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
+  explicit DriverError(const std::string& message, int status = unknown_error)
+      : std::runtime_error(message), status_(status) {}
+  [[nodiscard]] int status() const { return status_; }
+
+ private:
+  int status_;
 };
 
 class OutOfMemory : public DriverError, public DeviceFull {
  public:
-  explicit OutOfMemory(const std::string& message = "the device is out of memory") : DriverError(message) {}
+  explicit OutOfMemory(const std::string& message = "the device is out of memory")
+      : DriverError(message, out_of_memory) {}
 };
 
-/// A function of libcuda.so.1. Throws DriverError if there is no driver, or it lacks the symbol.
+/// A function of libcuda.so.1, by a name that lives for ever. Only the first call for each takes the loader's
+/// lock. Throws DriverError if there is no driver, or it lacks the symbol.
 void* find_in_driver(const char* symbol);
 
 /// A member for each call, found as the object is made. For use inside a struct, with a list such as the

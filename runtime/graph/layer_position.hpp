@@ -29,18 +29,32 @@ class LayerPosition {
  public:
   void enter(const LayerCall& call);
 
+  /// Any call that uses one of the tap's buffers, such as a kernel or a copy. For a layer's, after `enter`.
+  void enter_use(std::string_view name);
+
   /// The site of the latest call, and that of the call before it.
   [[nodiscard]] Site current() const { return current_; }
   [[nodiscard]] Site previous() const { return previous_; }
   /// Names one field of the latest call.
   [[nodiscard]] Site of_field(std::string_view field) const;
   [[nodiscard]] std::uint64_t calls() const { return calls_; }
+  [[nodiscard]] Direction direction() const { return direction_; }
+
+  /// The site of the latest use, and that of the use before it. Each goes by its distance from the latest
+  /// call.
+  [[nodiscard]] Site current_use() const { return current_use_; }
+  [[nodiscard]] Site previous_use() const { return previous_use_; }
+  /// Names one of the latest use's buffers.
+  [[nodiscard]] Site of_buffer(std::size_t index) const;
 
  private:
   Site current_ = 0, previous_ = 0;
   std::uint64_t latest_weights_ = 0;
   std::uint64_t calls_since_weights_ = 0;
   std::uint64_t calls_ = 0;
+  Direction direction_ = Direction::neither;
+  Site current_use_ = 0, previous_use_ = 0;
+  std::uint64_t uses_since_call_ = 0;
 };
 
 }  // namespace comet

@@ -14,6 +14,8 @@ constexpr std::uint64_t most_kernels = 1'000'000;
 // Two steps show an activation's readers, and the first may have tried many algorithms. Inference is slowed
 // for no longer.
 constexpr std::uint64_t early_passes = 4;
+// A program that has used its large buffers this often, and called no layer, may never call one.
+constexpr std::uint64_t most_uses_to_set_up = 4096;
 // A layer's calls use its input and output again and again, within this many calls.
 constexpr std::uint64_t idle_calls = 3;
 
@@ -35,6 +37,7 @@ bool Learning::needs_kernels(std::uint64_t steps, std::uint64_t kernels) const {
 }
 
 bool Learning::is_early(std::uint64_t steps) const {
+  if (awaits_first_call()) return uses_before_first_call_ < most_uses_to_set_up;
   return now_ < most_calls && std::max(forward_passes_, steps) <= early_passes;
 }
 

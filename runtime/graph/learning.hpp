@@ -11,6 +11,8 @@ namespace comet {
 class Learning {
  public:
   void note_call(const LayerCall& call);
+  /// Any call has used one of the tap's buffers.
+  void note_use() { uses_before_first_call_ += awaits_first_call() ? 1 : 0; }
   /// A step has ended, and the order of its kernels repeats an earlier step's.
   void note_repeating_kernels(std::uint64_t steps);
 
@@ -21,6 +23,8 @@ class Learning {
   /// Whether some activations' readers may not be known yet. Those activations cannot be stored, so the step
   /// fits on the device only if they wait elsewhere.
   [[nodiscard]] bool is_early(std::uint64_t steps) const;
+  /// Whether the program is still setting up, or never calls a layer.
+  [[nodiscard]] bool awaits_first_call() const { return now_ == 1; }
   /// Whether the layers have moved on from an activation that was last used at that time.
   [[nodiscard]] bool is_idle_since(std::uint64_t time) const;
 
@@ -28,6 +32,7 @@ class Learning {
   std::uint64_t now_ = 1;
   std::uint64_t first_weights_ = 0, latest_weights_ = 0;  ///< Of forward calls.
   std::uint64_t forward_passes_ = 0;                      ///< With or without a backward pass.
+  std::uint64_t uses_before_first_call_ = 0;
   bool kernels_repeat_ = false;
 };
 

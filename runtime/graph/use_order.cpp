@@ -26,8 +26,8 @@ bool is_long(const CallTime& time) {
 
 /// The table's roles hold for backward alone, and only of the tensor that forward had.
 ActivationReader remember(const FieldUse& use, const LayerPosition& position) {
-  ActivationReader reader{.op_name = use.op_name, .field_name = use.field_name};
-  if (use.direction != Direction::backward) return reader;
+  ActivationReader reader{.op_name = use.op_name, .field_name = use.field_name, .is_kernel = use.is_kernel};
+  if ((use.is_kernel ? position.direction() : use.direction) != Direction::backward) return reader;
   reader.site = position.current();
   if (!use.is_same_tensor) return reader;
   reader.op = use.op;
@@ -67,6 +67,11 @@ Lifetime UseOrder::begin(BufferId buffer, std::string_view field, const LayerPos
 UseOrder::Outcome UseOrder::note_use(Lifetime& lifetime, const FieldUse& use, const LayerPosition& position,
                                      std::uint64_t kernels) {
   cancel_prefetch(lifetime);
+  const bool has_reached_backward = std::ranges::any_of(lifetime.uses, is_in_backward);
+  if (use.direction == Direction::forward && has_reached_backward && lifetime.uses.back().is_kernel) {
+    learn(lifetime, false);  // The kernel has filled the buffer for this step.
+    return {.was_expected = true, .has_ended = true};
+  }
   if (lifetime.uses.empty()) {
     // Wraps to a long time if backward has a thread of its own.
     lifetime.until_first_use = {position.calls() - lifetime.start.calls, kernels - lifetime.start.kernels};
@@ -76,9 +81,16 @@ UseOrder::Outcome UseOrder::note_use(Lifetime& lifetime, const FieldUse& use, co
   const ActivationReader reader = remember(use, position);
   if (lifetime.uses.size() < most_uses) lifetime.uses.push_back(reader);
   const History* history = find_known(lifetime);
-  const Outcome outcome{.was_expected = history != nullptr && history->has_reader(reader),
-                        .has_ended = use.may_write || use.direction == Direction::forward};
+  const Outcome outcome{
+      .was_expected = history != nullptr && history->has_reader(reader),
+      .has_ended = !use.is_kernel && (use.may_write || use.direction == Direction::forward)};
   if (outcome.has_ended) learn(lifetime, true);
+  if (use.is_kernel && !has_reached_backward && !is_in_backward(reader)) {
+    learn(lifetime, true);
+    lifetime = {.buffer = lifetime.buffer,
+                .key = lifetime.key ^ position.current_use(),
+                .start = {position.calls(), kernels}};
+  }
   return outcome;
 }
 
@@ -120,6 +132,7 @@ std::vector<Reader> UseOrder::readers_of(const Lifetime& lifetime, const Activat
   for (const ActivationReader& known : history.all_readers) {
     Reader reader =
         stays_exact || known.role == Role::delicate ? Reader{.role = Role::delicate} : describe(known, facts);
+    reader.may_test_signs = known.is_kernel;
     if (history.places.size() == readers.size()) {
       history.places.push_back(
           policy.add({"activation." + std::to_string(history.number), facts.source,
@@ -139,23 +152,8 @@ std::optional<Reason> UseOrder::reason_to_leave(const Lifetime& lifetime) const 
 }
 
 void UseOrder::schedule_prefetch(Lifetime& lifetime) {
-  cancel_prefetch(lifetime);
-  lifetime.prefetch_after = histories_.at(lifetime.key).before_first_use;
-  prefetches_.emplace(*lifetime.prefetch_after, lifetime.buffer);
-}
-
-void UseOrder::cancel_prefetch(Lifetime& lifetime) {
-  const std::optional<Site> site = std::exchange(lifetime.prefetch_after, std::nullopt);
-  if (!site) return;
-  const auto [first, last] = prefetches_.equal_range(*site);
-  const auto own =
-      std::find_if(first, last, [&](const auto& each) { return each.second == lifetime.buffer; });
-  if (own != last) prefetches_.erase(own);
-}
-
-std::optional<BufferId> UseOrder::next_prefetch(const LayerPosition& position) {
-  const auto due = prefetches_.extract(position.current());
-  return due ? std::optional(due.mapped()) : std::nullopt;
+  prefetches_.schedule(lifetime.buffer, lifetime.prefetch_after,
+                       histories_.at(lifetime.key).before_first_use);
 }
 
 }  // namespace comet

@@ -17,11 +17,9 @@
 #include "policy/policy.hpp"
 #include "profiler/events.hpp"
 #include "runtime/graph/layer_position.hpp"
+#include "runtime/graph/prefetches.hpp"
 
 namespace comet {
-
-/// The tap's name for a buffer.
-using BufferId = std::uint64_t;
 
 /// Time on one thread: in layers' calls, and in kernels of any origin.
 struct CallTime {
@@ -36,6 +34,7 @@ struct FieldUse {
   std::string_view field;       ///< As the operator's row has it.
   bool is_same_tensor = false;  ///< Whether the call takes the buffer to have the size and type that it had.
   bool may_write = false;
+  bool is_kernel = false;  ///< One of the program's own, which may do anything with the buffer.
 };
 
 /// What is remembered of a FieldUse.
@@ -45,6 +44,7 @@ struct ActivationReader {
   const Operator* op = nullptr;  ///< Null, with no `field`, where the table does not apply.
   std::string_view field;
   Role role = Role::delicate;
+  bool is_kernel = false;
 
   bool operator==(const ActivationReader&) const = default;
 };
@@ -80,6 +80,8 @@ class UseOrder {
   /// The latest call, a forward one, has left an activation in `field`.
   [[nodiscard]] static Lifetime begin(BufferId buffer, std::string_view field, const LayerPosition& position,
                                       std::uint64_t kernels);
+  /// A kernel in the forward pass must have exact values, and may leave others. So it turns the lifetime into
+  /// a new one. From backward on, a kernel is one more reader, until a forward call has the buffer again.
   [[nodiscard]] Outcome note_use(Lifetime& lifetime, const FieldUse& use, const LayerPosition& position,
                                  std::uint64_t kernels);
   /// The values have been overwritten or freed.
@@ -97,7 +99,9 @@ class UseOrder {
   /// Of a known activation that is being stored: has `next_prefetch` name it one call before its first use.
   void schedule_prefetch(Lifetime& lifetime);
   /// Takes one of the buffers that are to be restored after the latest call.
-  std::optional<BufferId> next_prefetch(const LayerPosition& position);
+  std::optional<BufferId> next_prefetch(const LayerPosition& position) {
+    return prefetches_.take(position.current());
+  }
 
  private:
   /// What the earlier lifetimes of one activation have shown.
@@ -116,10 +120,10 @@ class UseOrder {
 
   [[nodiscard]] const History* find_known(const Lifetime& lifetime) const;
   void learn(const Lifetime& lifetime, bool has_other_use);
-  void cancel_prefetch(Lifetime& lifetime);
+  void cancel_prefetch(Lifetime& lifetime) { prefetches_.cancel(lifetime.buffer, lifetime.prefetch_after); }
 
   std::map<Site, History> histories_;
-  std::multimap<Site, BufferId> prefetches_;
+  Prefetches prefetches_;
   std::size_t numbered_ = 0;
 };
 

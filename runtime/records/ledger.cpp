@@ -69,7 +69,7 @@ void Ledger::count(const Record& record, std::uint64_t sign) noexcept {
   estimated_ += sign * estimate_of(record);
   if (const auto* kept = record.as<state::Kept>()) {
     estimating_ |= kept->estimate.has_value();
-    uncompressed_[static_cast<std::size_t>(kept->reason)] += sign * record.size;
+    (kept->is_away ? moved_ : uncompressed_[static_cast<std::size_t>(kept->reason)]) += sign * record.size;
   }
 }
 
@@ -159,6 +159,13 @@ void Ledger::describe(const Record& record, const Policy& policy) {
   if (record.reason()) event.reason = record.reason();
   if (estimating_) event.estimated_bytes = event.estimated_bytes.value_or(0) + estimate_of(record);
   if (record.largest_error) event.largest_error = std::max(event.largest_error, record.largest_error);
+  for (const Record::Save& save : record.saves()) {
+    const PlaceId reader = save.label.value_or(Reader{}).place;
+    const Place& place = policy.place(reader);
+    if (place.field == kernel_field && !policy.has_rule(reader) &&
+        std::ranges::count(event.kernels, place.op) == 0)
+      event.kernels.push_back(place.op);
+  }
   if (record.is_derived()) event.encoding = "recomputed";
   if (record.stored() == nullptr) return;
   const Spec& spec = record.choice.spec;

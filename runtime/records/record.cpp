@@ -96,9 +96,10 @@ bool Record::drops_values() const {
 }
 
 std::size_t Record::held() const {
+  if (const auto* kept = as<state::Kept>(); kept != nullptr && kept->is_away) return 0;
   const Stored* copy = stored();
   const std::size_t away = move_ ? move_->bytes_away() : 0;
-  const std::size_t for_recipe = recipe_bytes_ + (signs ? signs->footprint() : 0);
+  const std::size_t for_recipe = recipe_bytes_ + (signs && !is<state::Kept>() ? signs->footprint() : 0);
   return (copy != nullptr ? copy->footprint() - away : for_recipe) + (is_released() ? 0 : size);
 }
 
@@ -136,7 +137,6 @@ void Record::derive(std::size_t own_bytes) {
 void Record::keep(state::Kept why) {
   require<state::InUse, state::Kept, state::Restored>("be kept as it is");
   move_.reset();
-  signs.reset();
   state_ = why;
 }
 

@@ -65,6 +65,7 @@ struct Encoding {
 struct Kept {
   Reason reason = Reason::fault;
   std::optional<std::size_t> estimate;  ///< Under `observe`: what storing it would take.
+  bool is_away = false;  ///< Whether the tap has moved it to the next tier, where it keeps its address.
 };
 
 /// Only the compressed copy exists.

@@ -166,6 +166,14 @@ void Runtime::leave(TensorId tensor, Reason reason) {
   record.keep({reason});
 }
 
+void Runtime::note_moved(TensorId tensor, bool is_away) {
+  Record& record = records_.at(tensor);
+  const auto* kept = record.as<state::Kept>();
+  if (kept == nullptr) return;
+  const Ledger::Change change(ledger_, record);
+  record.keep({kept->reason, kept->estimate, is_away});
+}
+
 bool Runtime::is_released(TensorId tensor) const {
   const Record* record = records_.find(tensor);
   return record != nullptr && record->is_released();

@@ -81,6 +81,9 @@ class Runtime {
   Verdict idle(TensorId tensor, const Buffer& buffer, bool last_call);
   /// In place of `idle`, for a tensor that the tap cannot offer.
   void leave(TensorId tensor, Reason reason);
+  /// The tap has moved the tensor's own memory to the next tier, or back. Only a kept one is accounted for
+  /// so.
+  void note_moved(TensorId tensor, bool is_away);
 
   // Recipes, in deriving.cpp.
 

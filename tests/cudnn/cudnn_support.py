@@ -41,6 +41,11 @@ class Run:
             return subprocess.check_output([BUILD / "cometctl", "report", file.name, *arguments], text=True)
 
     @property
+    def peak(self):
+        """Of physical device memory, over the whole run."""
+        return max(self.numbers("simulated_peak"))
+
+    @property
     def stored(self):
         return sum(event["tensors_stored"] for event in self.of_kind("exit"))
 

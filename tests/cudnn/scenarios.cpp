@@ -3,6 +3,7 @@
 #include <cublas_v2.h>
 
 #include <barrier>
+#include <chrono>
 #include <cinttypes>
 #include <cmath>
 #include <cstdio>
@@ -115,6 +116,59 @@ void use_resident_data(Network& network, int step) {
   check(cudnnActivationForward(cudnn.get(), smooth.get(), &one, d, data.get(), &zero, d, output.get()));
 }
 
+/// Forward and backward through a transposed convolution, between two ordinary ones. Prints its weights'
+/// gradient.
+void use_transposed_layer(Network& network) {
+  static const Floats weights = allocate(std::size_t{channels} * channels);
+  static const Floats gradient = allocate(std::size_t{channels} * channels);
+  static const Floats output = allocate(count);
+  static const Floats input_gradient = allocate(count);
+  const auto cudnn = create(cudnnCreate, cudnnDestroy);
+  check(cudnnSetStream(cudnn.get(), network.stream()));
+  const auto layer =
+      legacy_convolution(cudnn.get(), {batch, channels, side, side}, {channels, channels, 1, 1});
+  const std::vector<float> values(std::size_t{channels} * channels, 0.25F);
+  check(cudaMemcpyAsync(weights.get(), values.data(), values.size() * sizeof(float), cudaMemcpyHostToDevice,
+                        network.stream()));
+  float* input = network.activation(3).get();
+  layer->backward_data(output.get(), weights.get(), input);
+  layer->backward_filter(output.get(), gradient.get(), input);
+  layer->forward(output.get(), weights.get(), input_gradient.get());
+  print(network.download(gradient.get(), values.size()));
+}
+
+/// Has cuDNN try its algorithms on an activation.
+void find_algorithm(Network& network) {
+  const auto cudnn = create(cudnnCreate, cudnnDestroy);
+  const auto filter = create(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor);
+  const auto shape = Shape{batch, channels, side, side}.descriptor();
+  check(cudnnSetStream(cudnn.get(), network.stream()));
+  check(cudnnSetFilter4dDescriptor(filter.get(), CUDNN_DATA_FLOAT, CUDNN_TENSOR_NCHW, channels, channels, 1,
+                                   1));
+  const Floats output = allocate(count);
+  int found = 0;
+  cudnnConvolutionFwdAlgoPerf_t best{};
+  check(cudnnFindConvolutionForwardAlgorithmEx(cudnn.get(), shape.get(), network.activation(1).get(),
+                                               filter.get(), network.activation(0).get(), nullptr,
+                                               shape.get(), output.get(), 1, &found, &best, nullptr, 0));
+  print(network.download(output.get(), area));
+}
+
+/// Runs a layer whose buffers cannot all be on the device, and goes on without it.
+void try_large_layer(Network& network) {
+  constexpr int samples = 32;
+  const auto cudnn = create(cudnnCreate, cudnnDestroy);
+  check(cudnnSetStream(cudnn.get(), network.stream()));
+  try {
+    const Floats input = allocate(count / batch * samples);
+    const Floats output = allocate(count / batch * samples);
+    legacy_convolution(cudnn.get(), {samples, channels, side, side}, {channels, channels, 1, 1})
+        ->forward(input.get(), network.activation(0).get(), output.get());
+  } catch (const std::runtime_error&) {
+    std::printf("no room\n");
+  }
+}
+
 /// What another library or device may do with a buffer, once it has been let in.
 void touch_unseen(Network& network) {
   float* address = network.activation(1).get();
@@ -216,6 +270,41 @@ const std::map<std::string, Scenario> scenarios{
      [](Network& network, int /*step*/) {
        for (const bool backward : {false, true}) use_pool(network, backward);
      }},
+    {"transposed", [](Network& network, int /*step*/) { use_transposed_layer(network); }},
+    {"finds_algorithm", once(find_algorithm)},
+    {"runs_out", once(try_large_layer)},
+    {"loads_library", once([](Network& network) {
+       using Download = int (*)(void*, const void*, std::size_t, cudaStream_t);
+       const auto download = reinterpret_cast<Download>(dlsym(dlopen(LATE_LIBRARY, RTLD_LAZY), "download"));
+       std::vector<float> copy(count);
+       if (download(copy.data(), network.activation(1).get(), count * sizeof(float), network.stream()) != 0)
+         throw std::runtime_error("the copy failed");
+       print(copy);
+     })},
+    // The first backward pass has the tap look up functions, while a constructor is about to call it.
+    {"loads_meanwhile",
+     [](Network& /*network*/, int step) {
+       static std::jthread loading;
+       loading = step > 1 ? std::jthread() : std::jthread([] { dlopen(LATE_LIBRARY, RTLD_NOW); });
+       if (step == 1) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+     }},
+    {"allocates_in_pool", once([](Network& network) {
+       CUmemoryPool pool = nullptr;
+       CUdeviceptr address = 0;
+       DRIVER(cuDeviceGetDefaultMemPool)(&pool, 0);
+       std::printf("status %d\n", DRIVER(cuMemAllocFromPoolAsync)(&address, 8 * count * sizeof(float), pool,
+                                                                  network.stream()));
+       if (address != 0) DRIVER(cuMemFreeAsync)(address, network.stream());
+     })},
+    {"shares_pool", once([](Network& network) {
+       CUmemoryPool pool = nullptr;
+       DRIVER(cuDeviceGetDefaultMemPool)(&pool, 0);
+       const CUmemAccessDesc grant{{CU_MEM_LOCATION_TYPE_DEVICE, 1}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+       const std::array grants{
+           grant, CUmemAccessDesc{{CU_MEM_LOCATION_TYPE_DEVICE, 0}, CU_MEM_ACCESS_FLAGS_PROT_NONE}};
+       DRIVER(cuMemPoolSetAccess)(pool, grants.data(), grants.size());
+       touch_unseen(network);
+     })},
     {"resident_data", use_resident_data},
     {"asks_what_is_free",
      [](Network& /*network*/, int step) {
@@ -305,6 +394,7 @@ int main(int /*count*/, char** arguments) try {
   if (name == "two_threads") other = std::jthread([&] { second = train(!backend, scenarios.at(name)); });
   const std::uint64_t first = train(backend, scenarios.at(name));
   other = {};
+  cudaDeviceSynchronize();
   std::printf("weights %016" PRIx64 " %016" PRIx64 "\n", first, second);
 } catch (const std::runtime_error& error) {
   std::printf("failed: %s\n", error.what());

@@ -24,7 +24,9 @@ def train(tmp_path_factory):
     @functools.cache
     def train(mode, policy=None, steps=20, layers=16, batch=4, **options):
         sizes = (f"steps={steps}", f"layers={layers}", f"batch={batch}", "channels=4")
-        return run(BUILD / "examples/cudnn/cudnn_train", folder, mode, *sizes, policy=policy, **options)
+        return run(
+            BUILD / "examples/cudnn/cudnn_train", folder, *mode.split(), *sizes, policy=policy, **options
+        )
 
     return train
 
@@ -47,6 +49,37 @@ def test_auto_keeps_the_loss_and_lowers_the_peak(train, mode):
     peaks = [max(each.numbers("simulated_peak")) for each in (plain, tapped)]
     assert peaks[0] / peaks[1] >= 2.5
     assert "warning" not in tapped.log
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_with_a_relu_kernel_of_its_own_it_peaks_at_half_of_plain(train, mode):
+    plain, tapped, exact = (
+        train(f"{mode} own_relu", each, steps=6) for each in (None, "", "method: lossless")
+    )
+    assert plain.results() == train(mode, steps=6).results() == exact.results()
+    assert tapped.peak <= plain.peak / 2
+    assert tapped.numbers("loss") == pytest.approx(plain.numbers("loss"), rel=0.02)
+    assert "warning" not in tapped.log
+
+
+def test_a_rule_lets_a_kernel_read_lossy_values_with_their_signs(train):
+    rule = "rules: [{match: {op: rectify_backward}, use: {relative_bound: 0.125}}]"
+    plain, unruled, ruled = (train("legacy own_relu", each, steps=6, layers=4) for each in (None, "", rule))
+    assert {kernel for place in unruled.places() for kernel in place.get("kernels", ())} == {
+        "rectify_backward"
+    }
+    assert not any("kernels" in place for place in ruled.places())
+    assert ruled.of_kind("step")[-1]["stored_bytes"] < 0.75 * unruled.of_kind("step")[-1]["stored_bytes"]
+    assert ruled.numbers("loss") == pytest.approx(plain.numbers("loss"), rel=0.002)
+
+
+@pytest.mark.parametrize(
+    "policy", ["", "offload: none", "method: lossless\nmin_ratio: 0", "memory_budget: 1MiB"]
+)
+@pytest.mark.parametrize(("mode", "layers"), [("legacy own_relu", 1), ("backend", 2), ("legacy", 4)])
+def test_it_never_peaks_over_2_percent_above_plain(train, mode, layers, policy):
+    plain, tapped = (train(mode, each, steps=6, layers=layers) for each in (None, policy))
+    assert tapped.peak <= 1.02 * plain.peak
 
 
 def test_auto_learns_as_much_where_the_loss_falls(train):

@@ -24,6 +24,8 @@ DECLARED = {
     **dict.fromkeys(("read", "uploaded"), SOURCE),
     **dict.fromkeys(("read_and_written", "overwritten", "queried", "kept_elsewhere"), POINTER),
     **dict.fromkeys(("count_of_bytes", "count_of_16_bits", "count_of_32_bits"), "size_t"),
+    "grants": "CUmemAccessDesc",
+    "count_of_grants": "size_t",
     "copy_2d": "MEMCPY2D",
     "copy_3d": "MEMCPY3D",
     "tensor_descriptor": "cudnnTensorDescriptor_t",
@@ -140,18 +142,52 @@ def test_real_backend_descriptors_are_read_correctly():
     ]
 
 
-def test_exported_names_reach_a_local_driver_with_every_argument():
+def test_a_local_driver_is_reached_with_every_argument():
     script = (
         "import ctypes\n"
-        "everything = ctypes.CDLL(None)\n"
-        "print(everything.cuLaunchKernel(*range(1, 12)))\n"
         "driver = ctypes.CDLL('libcuda.so.1')\n"
-        "for each in (everything, driver):\n"
-        "    print(each.cuLaunchKernel(*range(1, 12)), each.cuMemsetD2D8Async(*range(1, 7)))\n"
-        "print(hasattr(everything, 'cudnnPoolingForward'), 'comet_core' in open('/proc/self/maps').read())"
+        "print(driver.cuLaunchKernel(*range(1, 12)), driver.cuMemsetD2D8Async(*range(1, 7)))\n"
+        "print('comet_core' in open('/proc/self/maps').read())"
     )
     done = run(sys.executable, "-c", script, policy="", libraries=RECORDING)
-    assert done.output.split() == ["3", "19", "21", "19", "21", "False", "False"]
+    assert done.output.split() == ["19", "21", "False"]
+
+
+def test_it_exports_no_name_but_dlsym_and_its_own():
+    listing = subprocess.check_output(["nm", "-D", "--defined-only", BUILD / "libcomet.so"], text=True)
+    assert {line.split()[-1] for line in listing.splitlines()} == {"dlsym", "comet_switchboard"}
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_library_may_keep_functions_in_variables_of_their_names(tmp_path, trains):
+    """As cuew does. Where the tap runs, it also rewrites imports, and must leave these alone."""
+    hooks = (ROOT / "interposer/cuda/hooks/hooks.hpp").read_text()
+    names = sorted(set(re.findall(r"[(,] ((?:cu|nccl)\w+),", hooks)) - {"cudnn", "cublas"})
+    assert len(names) > 80
+    (tmp_path / "wrangler.c").write_text(
+        "".join(f"void* {name};\n" for name in names)
+        + "void fill(void* value) {"
+        + "".join(f"{name} = value;" for name in names)
+        + "}"
+    )
+    (tmp_path / "user.c").write_text(
+        "".join(f"extern void* {name};\n" for name in names)
+        + "int count(void* value) { return 0"
+        + "".join(f"+ ({name} == value)" for name in names)
+        + "; }"
+    )
+    (tmp_path / "main.c").write_text(
+        "#include <dlfcn.h>\n#include <stdio.h>\nvoid fill(void*); int count(void*);\n"
+        "int main(int n, char** a) { void* at;\n"
+        '  dlsym(dlopen("libwrangler.so", RTLD_NOW), "cuLaunchKernel");\n'
+        '  if (n > 1) { dlopen("libcudnn.so.9", RTLD_NOW | RTLD_DEEPBIND);\n'
+        '    ((int (*)(void**, size_t))dlsym(dlopen("libcudart.so", RTLD_NOW), "cudaMalloc"))(&at, 1); }\n'
+        '  fill(a); printf("%d", count(a)); }'
+    )
+    build = "gcc -shared -fPIC -o libwrangler.so wrangler.c && gcc -shared -fPIC -o libuser.so user.c"
+    subprocess.run(f"{build} && gcc main.c -L. -luser -lwrangler", shell=True, cwd=tmp_path, check=True)
+    done = run(tmp_path / "a.out", *["trains"] * trains, policy="", libraries=f"{tmp_path}:{SIMULATED}")
+    assert (done.output, done.log) == (str(len(names)), "")
 
 
 @pytest.mark.parametrize("flags", [["-O0"], ["-O2"], ["-O1", "-fsanitize=address"]])
@@ -209,7 +245,7 @@ def test_a_python_process_gets_this_tap_only_when_it_is_named():
         run(sys.executable, "-c", script, policy=each, libraries=SIMULATED).numbers("simulated_peak")
         for each in ("", "tap: cuda")
     ]
-    assert peaks == [[20_000], [0]]  # The tap gives pages at the first use.
+    assert peaks == [[20_480], [0]]  # The tap gives pages at the first use.
 
 
 @pytest.mark.parametrize(("tap", "expected"), [("auto", "True None True"), ("cuda", "False 1 False")])

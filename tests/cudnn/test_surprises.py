@@ -41,13 +41,43 @@ def values(done):
         "allocates_in_order",
         "two_threads",
         "multiplies_once",
+        "own_kernel",
+        "finds_algorithm",
+        "loads_library",
     ],
 )
 def test_no_value_changes(name, mode):
     tapped = scenario(name, mode, EXACT)
-    assert tapped.output == scenario(name, mode).output
+    assert tapped.results() == scenario(name, mode).results()
     assert tapped.stored > 10
     assert "warning" not in tapped.log
+    assert tapped.peak <= 1.02 * scenario(name, mode).peak
+
+
+def test_a_transposed_convolution_adds_no_step():
+    tapped = scenario("transposed", "legacy", EXACT, LIBCOMET_LOG="debug")
+    assert tapped.results() == scenario("transposed", "legacy").results()
+    assert len(tapped.of_kind("step")) == 8 and tapped.stored > 10
+
+
+def test_running_out_of_memory_does_not_stop_the_tap():
+    plain, tapped = (
+        scenario("runs_out", "legacy", each, SIMULATED_CAPACITY=600_000) for each in (None, EXACT)
+    )
+    assert "no room" in plain.output and tapped.results() == plain.results()
+    assert {event["topic"] for event in tapped.of_kind("warning")} == {"pressure"}
+    assert tapped.of_kind("step")[-1]["stored_bytes"] < 0.9 * tapped.of_kind("step")[-1]["saved_bytes"]
+
+
+def test_it_makes_room_for_an_allocation_from_a_pool():
+    runs = (
+        scenario("allocates_in_pool", "legacy", each, SIMULATED_CAPACITY=330_000) for each in (None, EXACT)
+    )
+    assert [each.numbers("status") for each in runs] == [[2], [0]]
+
+
+def test_a_constructor_may_call_it_while_another_thread_trains():
+    assert scenario("loads_meanwhile", "legacy", EXACT).results() == scenario("nothing", "legacy").results()
 
 
 @pytest.mark.parametrize("policy", ["method: observe", f"{EXACT}\nmemory_budget: 100KiB"])
@@ -56,7 +86,7 @@ def test_no_value_changes(name, mode):
 )
 def test_no_value_changes_when_it_observes_or_has_a_budget(name, mode, policy):
     tapped = scenario(name, mode, policy)
-    assert tapped.output == scenario(name, mode).output
+    assert tapped.results() == scenario(name, mode).results()
     assert tapped.of_kind("step")[-1]["saved_bytes"] > 0
     assert {event["topic"] for event in tapped.of_kind("warning")} <= {"memory_budget"}
 
@@ -64,7 +94,7 @@ def test_no_value_changes_when_it_observes_or_has_a_budget(name, mode, policy):
 def test_a_buffer_whose_address_is_uploaded_stays_in_place():
     # With CUPTI, the launch that stands for a use of the table would stop the tap.
     tapped = scenario("address_table", "legacy", EXACT, SIMULATED_CUPTI_BUSY=1)
-    assert tapped.output == scenario("address_table", "legacy").output
+    assert tapped.results() == scenario("address_table", "legacy").results()
     assert tapped.stored > 10
 
 
@@ -83,7 +113,7 @@ def test_a_program_that_has_allocated_more_than_the_device_holds_is_still_told_o
 
 def test_two_threads_share_a_full_device():
     tapped = scenario("two_threads", "legacy", EXACT, SIMULATED_CAPACITY=420_000)
-    assert tapped.output == scenario("two_threads", "legacy").output
+    assert tapped.results() == scenario("two_threads", "legacy").results()
     assert "the device is full" in tapped.log
 
 
@@ -106,26 +136,24 @@ def test_kernels_that_only_cupti_sees_make_an_activation_long_lived():
     runs = [scenario("long_head", "legacy", EXACT, **each) for each in ({}, {"SIMULATED_CUPTI_BUSY": 1})]
     assert ["short_lived" in each.of_kind("step")[-1]["uncompressed"] for each in runs] == [False, True]
     assert [each.of_kind("detail")[-1]["kernels"]["period"] for each in runs] == [45 + 20, 45]
-    assert runs[0].output == scenario("long_head", "legacy").output
+    assert runs[0].results() == scenario("long_head", "legacy").results()
 
 
-@pytest.mark.parametrize(
-    ("name", "reason", "advice"),
-    [("own_kernel", "other_use", "own kernels"), ("pool", "unsupported", "its own cudaMalloc")],
-)
-def test_the_report_says_what_was_left_alone_and_why(name, reason, advice):
-    tapped = scenario(name, "legacy", "")
-    assert tapped.of_kind("step")[-1]["uncompressed"][reason] == 2 * 4 * 28 * 28 * 4
-    assert advice in " ".join(tapped.cometctl().split())
+def test_the_report_says_what_was_left_alone_and_why():
+    tapped = scenario("pool", "legacy", "")
+    assert tapped.of_kind("step")[-1]["uncompressed"]["unsupported"] == 2 * 4 * 28 * 28 * 4
+    assert "its own cudaMalloc" in " ".join(tapped.cometctl().split())
 
 
 def test_an_unused_allocation_gets_its_pages_before_any_unknown_kernel_runs():
     tapped = scenario("hidden_allocation", "backend", EXACT, SIMULATED_CUPTI_BUSY=1)
-    assert tapped.output == scenario("hidden_allocation", "backend").output
+    assert tapped.results() == scenario("hidden_allocation", "backend").results()
 
 
 def test_inference_stops_going_through_the_host():
-    plain, tapped = (scenario("infers", "legacy", each).numbers("simulated_peak") for each in (None, EXACT))
+    plain, tapped = (
+        scenario("infers", "legacy", each).numbers("simulated_peak")[:6] for each in (None, EXACT)
+    )
     assert tapped[1] < 0.7 * plain[1] and tapped[-1] >= plain[-1]
 
 
@@ -145,12 +173,13 @@ def test_a_reader_that_was_not_foreseen_gets_values_within_the_bound_and_a_warni
         ("captures", "calls cuStreamBeginCapture"),
         ("nccl", "calls ncclCommInitAll"),
         ("peer", "peer access"),
+        ("shares_pool", "peer access"),
         ("shares", "calls cuIpcGetMemHandle"),
     ],
 )
 def test_it_stops_at_what_it_cannot_follow_and_the_report_says_so(name, reason):
     tapped = scenario(name, "legacy", EXACT)
-    assert tapped.output == scenario(name, "legacy").output
+    assert tapped.results() == scenario(name, "legacy").results()
     assert any(reason in event["message"] for event in tapped.of_kind("warning"))
     assert (tapped.stored > 0) == (name != "unseen_launch")
 
@@ -165,4 +194,4 @@ def test_without_the_audit_an_unseen_launch_is_a_fault():
 def test_a_failing_driver_call_gives_an_error_or_the_right_weights(calls):
     mode = MODES[calls % 2]
     tapped = scenario("driver_fails", mode, EXACT, SIMULATED_FAILURE=calls)
-    assert tapped.output.startswith("failed: ") or tapped.output == scenario("nothing", mode).output
+    assert tapped.output.startswith("failed: ") or tapped.results() == scenario("nothing", mode).results()

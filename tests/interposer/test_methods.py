@@ -1,5 +1,7 @@
 """COMET, AC-GC and Gist on real layers. Their formulas are tested in tests/policy."""
 
+import functools
+
 import pytest
 import torch
 from harness import as_bytes, comet_runtime, run
@@ -42,11 +44,14 @@ def test_comets_gradient_error_is_normal_with_the_predicted_deviation():
     assert figures["achieved_deviation"] == pytest.approx(figures["predicted_deviation"], rel=0.05)
 
 
-def test_comet_as_published_compresses_convolution_inputs_and_reports_its_miss():
+def test_comet_as_published_compresses_activations_computes_the_rest_again_and_reports_its_miss():
     outcome = run(trained, "comet")
-    assert encodings(outcome, "convolution") == {"lorenzo"}
-    assert not encodings(outcome, "batch_norm")
-    layers = [place["figures"] for place in outcome.places if place["encoding"] == "lorenzo"]
+    assert encodings(outcome, "convolution") == {"lorenzo", "recomputed"}
+    assert encodings(outcome, "batch_norm") == {"lorenzo"}
+    assert outcome.ratio > 8
+    layers = [
+        place["figures"] for place in outcome.places if place["role"] == "convolution" and "figures" in place
+    ]
     assert layers
     # The rule has no term for the 256 positions of these maps.
     for figures in layers:
@@ -74,7 +79,29 @@ def test_comet_reads_the_optimizers_momentum_in_the_units_of_a_scaled_loss():
     assert bounds(1024, 0.9) == pytest.approx(with_momentum, rel=1e-3)
 
 
-@pytest.mark.parametrize("codec", ["bounded", "autoquant", "autoquantz"])
+def test_comet_takes_the_momentum_as_an_average_of_gradients():
+    def bound(build_optimizer):
+        def work():
+            model, x = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 3)), images(16)[0]
+            optimizer = build_optimizer(model.parameters())
+            for _ in range(32):
+                optimizer.zero_grad()
+                model(x).sum().backward()
+                optimizer.step()
+
+        (place,) = (place for place in run(work, "comet").places if place["module"] == "1")
+        return place["absolute_bound"]
+
+    # Every step has the same gradient, so any average of them is that gradient.
+    without = bound(lambda weights: torch.optim.SGD(weights, 0))
+    for options in ({"momentum": 0.8}, {"momentum": 0.8, "dampening": 0.5}):
+        assert bound(functools.partial(torch.optim.SGD, lr=0, **options)) == pytest.approx(without, rel=0.02)
+    assert bound(lambda weights: torch.optim.Adam(weights, 0, (0.8, 0.99))) == pytest.approx(
+        without, rel=0.02
+    )
+
+
+@pytest.mark.parametrize("codec", ["bounded", "autoquant", "autoquantz", "autocusz"])
 def test_acgc_keeps_the_gradient_error_under_e2(codec):
     def work():
         model = cnn()
@@ -82,7 +109,11 @@ def test_acgc_keeps_the_gradient_error_under_e2(codec):
         return noise(model, image_loss)
 
     outcome = run(work, {"method": "acgc", "acgc": {"codec": codec, "e2": 0.5}})
-    assert encodings(outcome, "convolution") == encodings(outcome, "batch_norm") == {codec}
+    assert (
+        encodings(outcome, "convolution")
+        == encodings(outcome, "batch_norm")
+        == {codec.replace("autocusz", "lorenzo")}
+    )
     assert 0 < outcome.value < 0.5
     assert outcome.ratio > 2
 

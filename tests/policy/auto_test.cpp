@@ -210,5 +210,22 @@ TEST(Auto, AnUnknownReaderIsExactUntilMeasuredAndAgainIfItsProbeFails) {
   EXPECT_EQ(spec_of(method, Role::unknown).encoding, Encoding::exact);
 }
 
+TEST(Auto, ARecipePaysUnlessItsResultIsFarMoreSensitiveThanItsSource) {
+  const auto pays = [](double result_noise, double amplification) {
+    Auto method(0.02);
+    const Trade trade{
+        .result = 1, .source = 2, .result_count = 2000, .source_count = 2000, .amplification = amplification};
+    EXPECT_FALSE(method.pays(trade));  // Nothing has been measured.
+    method.learn({.places = {{1, {.bound = 0.25, .highest_bound = 1, .values = 1000}},
+                             {2, {.bound = 0.25, .highest_bound = 1, .values = 2000}}},
+                  .parameters = {
+                      {.id = 1, .size = 10, .split_variance = 1, .noise = {{1, result_noise}, {2, 0.01}}}}});
+    return method.pays(trade);
+  };
+  EXPECT_TRUE(pays(0.005, 1));
+  EXPECT_FALSE(pays(0.05, 1));
+  EXPECT_FALSE(pays(0.005, 3));
+}
+
 }  // namespace
 }  // namespace comet

@@ -37,6 +37,39 @@ TEST(Comet, ThePublishedBound) {
   EXPECT_EQ(spec.row_length, 7);
 }
 
+TEST(Comet, TheOtherReadingOfTheLoss) {
+  Comet method({.loss = CometSettings::Loss::largest});
+  LayerSample layer = comet_layer();
+  layer.set_output_gradient(std::vector<Statistics>{{.largest_magnitude = 1}, {.largest_magnitude = 3}});
+  method.learn({.layers = {layer}});
+  EXPECT_FLOAT_EQ(proposal_for(method, {convolution}).spec.bound, 0.03125F);  // 0.04 / (0.32 * 2 * 2)
+}
+
+TEST(Comet, TheIntervalIsHalvedWhileABoundMovesByOverAFactorOfTwo) {
+  Comet method({});
+  std::vector<std::uint64_t> intervals;
+  for (const double momentum : {4.0, 7.0, 15.0, 5.0, 1.0, 3.0, 9.0, 10.0}) {
+    LayerSample layer = comet_layer();
+    layer.momentum = momentum;
+    method.learn({.layers = {layer}});
+    intervals.push_back(method.needs().longest_interval);
+  }
+  EXPECT_EQ(intervals, (std::vector<std::uint64_t>{1000, 1000, 500, 250, 125, 62, 62, 1000}));
+}
+
+TEST(Comet, ABatchNormsInputIsFineEnoughForTheConvolutionThatIsMadeFromIt) {
+  Comet method({});
+  LayerSample norm = comet_layer();
+  norm.place = 2;
+  norm.groups = {{.scale = 5, .inverse_deviation = 2}};
+  method.learn({.layers = {comet_layer(), norm}});
+  const Reader own{.place = 2, .role = Role::batch_norm};
+  const Reader recipe{.place = 3, .role = Role::convolution, .serves = 1};
+  EXPECT_FLOAT_EQ(proposal_for(method, {own}).spec.bound, 0.125F);
+  EXPECT_FLOAT_EQ(proposal_for(method, {own, recipe}).spec.bound, 0.025F);
+  EXPECT_EQ(proposal_for(method, {recipe}).spec.encoding, Encoding::exact);
+}
+
 TEST(Comet, TheSpatialCorrection) {
   Comet method({.spatial_correction = true});
   method.learn({.layers = {comet_layer()}});

@@ -44,7 +44,7 @@ TEST_F(Planning, ARecipeEndsAtTheNearestSavedTensors) {
   ASSERT_EQ(masked.steps.size(), 2);
   EXPECT_EQ(masked.steps[0].function, "silu.default");
   EXPECT_THAT(kinds_in(masked.steps[1]), ElementsAre(step, field));
-  EXPECT_TRUE(masked.works_by_rows());
+  EXPECT_EQ(masked.slicing(), Slicing::rows);
   EXPECT_NE(masked.signature(), product.signature());
   EXPECT_THAT(kinds_in(plan(add("Mul", {gate, constant}), {gate}).steps.at(0)),
               ElementsAre(saved_value, field));
@@ -68,7 +68,7 @@ TEST_F(Planning, ALongChainIsNotCheap) {
   Input chain = add("Gelu", {layer});
   for (int link = 0; link < 40; ++link) chain = add("Transpose", {chain});
   EXPECT_TRUE(plan(chain).steps.empty());
-  EXPECT_FALSE(plan(add("Transpose", {add("Gelu", {layer})})).works_by_rows());
+  EXPECT_EQ(plan(add("Transpose", {add("Gelu", {layer})})).slicing(), Slicing::none);
 }
 
 TEST(WeightCopies, AreGuessedOnlyWhereTheGuessIsClear) {

@@ -79,7 +79,8 @@ class UseOrderTest : public testing::Test {
   const FieldUse convolution = backward_of("Convolution", "input");
   const FieldUse relu = backward_of("Relu", "result");
   const FieldUse copy{.op_name = "Copy", .field_name = "source"};
-  const FieldUse kernel{.op_name = "Kernel", .field_name = "source", .may_write = true};
+  const FieldUse graph{.op_name = "Graph", .field_name = "source", .may_write = true};
+  const FieldUse kernel{.op_name = "own", .field_name = kernel_field, .may_write = true, .is_kernel = true};
 
   int calls_between = 8;
   std::uint64_t kernels_a_call = 1;
@@ -169,13 +170,36 @@ TEST_F(UseOrderTest, AReaderThatCameOnceIsUnexpectedOnlyThenAndIsAllowedForFromT
 TEST_F(UseOrderTest, AWriterOrALaterForwardCallRulesStoringOutForGood) {
   FieldUse forward_again = convolution;
   forward_again.direction = Direction::forward;
-  for (const FieldUse& other : {kernel, forward_again}) {
+  for (const FieldUse& other : {graph, forward_again}) {
     order = {};
     forward();
     EXPECT_TRUE(use(other).has_ended);
     learn({convolution});
     EXPECT_EQ(order.reason_to_leave(lifetime), Reason::other_use) << other.op_name;
   }
+}
+
+TEST_F(UseOrderTest, FromBackwardOnAKernelIsAReaderUntilAForwardCallHasTheBuffer) {
+  FieldUse accumulating = convolution;
+  accumulating.direction = Direction::forward;
+  learn({convolution, kernel, accumulating});
+  EXPECT_EQ(order.reason_to_leave(lifetime), std::nullopt);
+  EXPECT_THAT(roles(), ElementsAre(Role::convolution, Role::delicate));
+  EXPECT_TRUE(readers()[1].may_test_signs);
+}
+
+TEST_F(UseOrderTest, InTheForwardPassAKernelMakesANewActivation) {
+  for (int steps = 0; steps < 3; ++steps) {
+    forward();
+    EXPECT_FALSE(order.is_known(lifetime));
+    position.enter_use(kernel.op_name);
+    EXPECT_FALSE(use(kernel).has_ended);
+    EXPECT_EQ(order.is_known(lifetime), steps == 2);
+    other_layers();
+    use(convolution);
+    order.end(lifetime);
+  }
+  EXPECT_THAT(roles(), ElementsAre(Role::convolution));
 }
 
 TEST_F(UseOrderTest, AnActivationWithTooManyReadersToRememberIsLeftAlone) {

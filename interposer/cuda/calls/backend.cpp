@@ -168,14 +168,14 @@ std::optional<Operation> Backend::describe_convolution(const Node& only, const N
   return operation;
 }
 
-Operation Backend::describe(const Call& call) const {
+Operation Backend::describe(const Call& call, CUstream_st* stream) const {
   const auto plan = find(call.get<void*>(1));
   const auto pack = find(call.get<void*>(2));
   const auto graph = plan ? plan->graph() : nullptr;
   const auto only = graph ? graph->child(graph_operations) : nullptr;
   const auto convolution = only && pack ? describe_convolution(*only, *pack) : std::nullopt;
-  Operation operation = convolution.value_or(Operation{"Graph", Kind::touch});
-  operation.stream = call.stream();
+  Operation operation = convolution.value_or(Operation{fused_graph_name, Kind::touch});
+  operation.stream = stream;
   if (!pack) return operation;
   operation.operands.insert(operation.operands.begin(),
                             Operand{static_cast<Address>(pack->one(pack_workspace, 0))});

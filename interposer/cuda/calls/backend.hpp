@@ -16,7 +16,7 @@ class Backend {
   /// After a call that created, set or read a descriptor has succeeded, or before one that destroys it.
   void note(const Call& call);
   /// Of cudnnBackendExecute. Only a graph that is one convolution has known operands.
-  [[nodiscard]] Operation describe(const Call& call) const;
+  [[nodiscard]] Operation describe(const Call& call, CUstream_st* stream) const;
 
  private:
   struct Node;

@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "interposer/cuda/nvidia/constants.hpp"
+#include "runtime/cuda/symbol_cache.hpp"
 
 namespace comet::tap {
 
@@ -34,11 +35,14 @@ int Call::pass_on() const {
 }
 
 void* Call::find_sibling(const char* symbol) const {
-  Dl_info owner{};
-  void* library = dladdr(real_, &owner) != 0 ? dlopen(owner.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
-  void* function = library != nullptr ? dlsym(library, symbol) : nullptr;
-  if (function == nullptr) throw std::runtime_error(std::string(symbol) + " was not found");
-  return function;
+  static cuda::SymbolCache& cache = *new cuda::SymbolCache;
+  return cache.find(real_, symbol, [&] {
+    Dl_info owner{};
+    void* library = dladdr(real_, &owner) != 0 ? dlopen(owner.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
+    void* function = library != nullptr ? dlsym(library, symbol) : nullptr;
+    if (function == nullptr) throw std::runtime_error(std::string(symbol) + " was not found");
+    return function;
+  });
 }
 
 CUstream_st* Call::stream() const {
@@ -56,13 +60,8 @@ CUstream_st* Call::stream_of_handle() const {
   auto* handle = get<void*>(Meaning::handle);
   CUstream_st* stream = nullptr;
   if (handle == nullptr) return stream;
-  if (hook_.library == Library::cudnn) {
-    static auto* const get_stream = sibling<GetStream>("cudnnGetStream");
-    get_stream(handle, &stream);
-  } else {
-    static auto* const get_stream = sibling<GetStream>("cublasGetStream_v2");
-    get_stream(handle, &stream);
-  }
+  sibling<GetStream>(hook_.library == Library::cudnn ? "cudnnGetStream" : "cublasGetStream_v2")(handle,
+                                                                                                &stream);
   return stream;
 }
 

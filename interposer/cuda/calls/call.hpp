@@ -41,7 +41,8 @@ class Call {
   /// The stream that the call names or implies, or that its handle holds.
   [[nodiscard]] CUstream_st* stream() const;
 
-  /// Another function of the library that the call goes to. Throws if it has none.
+  /// Another function of the library that the call goes to. Throws if it has none. It may take the
+  /// loader's lock, as may `stream`.
   template <class Function>
   [[nodiscard]] Function* sibling(const char* symbol) const {
     return reinterpret_cast<Function*>(find_sibling(symbol));

@@ -39,7 +39,8 @@ Operand tensor_operand(const Call& call, Address address, Meaning meaning, const
     operand.accumulates = beta != nullptr && *beta != 0;
   } else if (meaning == (call.hook().kind == Kind::forward ? Meaning::output : Meaning::input_gradient)) {
     const float* beta = beta_of(call, meaning, tensor);
-    operand.access = beta != nullptr && *beta == 0 ? Access::overwrite : Access::unknown;
+    const bool keeps_nothing = call.has(Meaning::beta) ? beta != nullptr && *beta == 0 : tensor.size > 0;
+    operand.access = keeps_nothing ? Access::overwrite : Access::unknown;
   }
   return operand;
 }

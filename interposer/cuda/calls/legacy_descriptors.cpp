@@ -41,7 +41,7 @@ std::vector<std::int64_t> widen(const Extents& values, int count) {
 
 int read_activation_mode(const Call& call) {
   using Get = int(void* descriptor, int* mode, int* nan_handling, double* coefficient);
-  static auto* const get = call.sibling<Get>("cudnnGetActivationDescriptor");
+  auto* const get = call.sibling<Get>("cudnnGetActivationDescriptor");
   auto* descriptor = call.get<void*>(Meaning::activation_descriptor);
   int mode = no_mode;
   int nan_handling = 0;
@@ -52,7 +52,7 @@ int read_activation_mode(const Call& call) {
 int read_pooling_mode(const Call& call) {
   using Get = int(void* descriptor, int room, int* mode, int* nan_handling, int* count, int* window,
                   int* padding, int* strides);
-  static auto* const get = call.sibling<Get>("cudnnGetPoolingNdDescriptor");
+  auto* const get = call.sibling<Get>("cudnnGetPoolingNdDescriptor");
   auto* descriptor = call.get<void*>(Meaning::pooling_descriptor);
   if (descriptor == nullptr) return no_mode;
   constexpr int most_pooled_dimensions = 3;
@@ -71,7 +71,7 @@ int read_pooling_mode(const Call& call) {
 
 Tensor read_tensor_descriptor(const Call& call, void* descriptor) {
   using Get = int(void* descriptor, int room, int* type, int* count, int* shape, int* strides);
-  static auto* const get = call.sibling<Get>("cudnnGetTensorNdDescriptor");
+  auto* const get = call.sibling<Get>("cudnnGetTensorNdDescriptor");
   int type = -1;
   int count = 0;
   Extents shape{};
@@ -84,7 +84,7 @@ Tensor read_tensor_descriptor(const Call& call, void* descriptor) {
 
 Tensor read_filter_descriptor(const Call& call, void* descriptor) {
   using Get = int(void* descriptor, int room, int* type, int* format, int* count, int* shape);
-  static auto* const get = call.sibling<Get>("cudnnGetFilterNdDescriptor");
+  auto* const get = call.sibling<Get>("cudnnGetFilterNdDescriptor");
   int type = -1;
   int format = 0;
   int count = 0;

@@ -16,7 +16,7 @@ std::string_view Operation::field_of(const Operand& operand) const {
 }
 
 const char* Operation::public_name_of(const Operand& operand) const {
-  if (kind != Kind::backward) return "source";
+  if (kind != Kind::backward) return kind == Kind::launch ? kernel_field : "source";
   if (operand.meaning == Meaning::output_gradient) return "gradient";
   // Rules know both of a pooling's tensors as its input.
   return operand.meaning == Meaning::output && std::string_view(name) != "Pooling" ? "output" : "input";

@@ -19,6 +19,8 @@ using cuda::Address;
 
 /// In the table of operators. The other layers go by the names of their modes.
 inline constexpr std::string_view convolution_name = "cudnnConvolution";
+/// The `name` of a backend graph that is more than one convolution.
+inline constexpr const char* fused_graph_name = "Graph";
 
 enum class Access : std::uint8_t {
   query,      ///< It must be mapped, but its values are not used.
@@ -38,6 +40,10 @@ struct Operand {
 
   /// Whether it is a layer's input or output.
   [[nodiscard]] bool is_activation() const { return meaning == Meaning::input || meaning == Meaning::output; }
+  /// Whether it is that, or the gradient of either.
+  [[nodiscard]] bool is_feature_map() const {
+    return is_activation() || meaning == Meaning::input_gradient || meaning == Meaning::output_gradient;
+  }
 };
 
 struct Operation {
@@ -47,6 +53,8 @@ struct Operation {
   const Operator* op = &unlisted_operator();  ///< A layer's row in the table of operators.
   /// Any word that might be an address is one.
   std::vector<Operand> operands;
+  const char* kernel = "";     ///< Of a launch: its whole name, as the driver has it.
+  bool is_transposed = false;  ///< Of a convolution. Its kind and its operands' meanings are the layer's.
 
   [[nodiscard]] const Operand* find(Meaning meaning) const;
   [[nodiscard]] bool is_layer() const { return kind == Kind::forward || kind == Kind::backward; }

@@ -26,6 +26,8 @@ constexpr Signature signatures[] = {
   {"cuMemFree", {{"dptr"}}},
   {"cuMemGetInfo", {{"free"}, {"total"}}},
   {"cuMemAllocAsync", {{"dptr"}, {"bytesize"}, {"hStream", stream}}},
+  {"cuMemAllocFromPoolAsync", {{"dptr"}, {"bytesize"}, {"pool"}, {"hStream", stream}}},
+  {"cuMemPoolSetAccess", {{"pool"}, {"map", grants}, {"count", count_of_grants}}},
   {"cuMemFreeAsync", {{"dptr"}, {"hStream", stream}}},
 
   // Launches.
@@ -101,6 +103,10 @@ constexpr Signature signatures[] = {
      {"interleave"}, {"mode"}, {"swizzle"}, {"l2Promotion"}, {"oobFill"}}},
   {"cuTensorMapReplaceAddress", {{"tensorMap"}, {"globalAddress", kept_elsewhere}}},
 
+  // What these allocate is their own.
+  {"cublasCreate", {{"handle"}}},
+  {"cudnnCreate", {{"handle"}}},
+
   // Products of cuBLAS.
   {"cublasSgemm", {{"handle", handle}, {"transa"}, {"transb"}, {"m"}, {"n"}, {"k"}, {"alpha"}, {"A", read},
      {"lda"}, {"B", read}, {"ldb"}, {"beta"}, {"C", read_and_written}, {"ldc"}}},
@@ -121,6 +127,19 @@ constexpr Signature signatures[] = {
      {"dxDesc"}, {"requestedAlgoCount"}, {"returnedAlgoCount"}, {"perfResults"}}},
   {"cudnnFindConvolutionBackwardFilterAlgorithm", {{"handle", handle}, {"xDesc"}, {"dyDesc"}, {"convDesc"},
      {"dwDesc"}, {"requestedAlgoCount"}, {"returnedAlgoCount"}, {"perfResults"}}},
+  {"cudnnFindConvolutionForwardAlgorithmEx", {{"handle", handle}, {"xDesc"}, {"x", read}, {"wDesc"}, {"w", read},
+     {"convDesc"}, {"yDesc"}, {"y", read_and_written}, {"requestedAlgoCount"}, {"returnedAlgoCount"},
+     {"perfResults"}, {"workSpace", read_and_written}, {"workSpaceSizeInBytes"}}},
+  {"cudnnFindConvolutionBackwardDataAlgorithmEx", {{"handle", handle}, {"wDesc"}, {"w", read}, {"dyDesc"},
+     {"dy", read}, {"convDesc"}, {"dxDesc"}, {"dx", read_and_written}, {"requestedAlgoCount"},
+     {"returnedAlgoCount"}, {"perfResults"}, {"workSpace", read_and_written}, {"workSpaceSizeInBytes"}}},
+  {"cudnnFindConvolutionBackwardFilterAlgorithmEx", {{"handle", handle}, {"xDesc"}, {"x", read}, {"dyDesc"},
+     {"y", read}, {"convDesc"}, {"dwDesc"}, {"dw", read_and_written}, {"requestedAlgoCount"},
+     {"returnedAlgoCount"}, {"perfResults"}, {"workSpace", read_and_written}, {"workSpaceSizeInBytes"}}},
+  {"cudnnConvolutionBiasActivationForward", {{"handle", handle}, {"alpha1"}, {"xDesc", tensor_descriptor},
+     {"x", input}, {"wDesc"}, {"w", weights}, {"convDesc"}, {"algo"}, {"workSpace", read_and_written},
+     {"workSpaceSizeInBytes"}, {"alpha2"}, {"zDesc"}, {"z", read}, {"biasDesc"}, {"bias", read},
+     {"activationDesc"}, {"yDesc", tensor_descriptor}, {"y", output}}},
   {"cudnnConvolutionForward", {{"handle", handle}, {"alpha"}, {"xDesc", tensor_descriptor}, {"x", input},
      {"wDesc"}, {"w", weights}, {"convDesc"}, {"algo"}, {"workSpace", read_and_written},
      {"workSpaceSizeInBytes"}, {"beta", beta}, {"yDesc", tensor_descriptor}, {"y", output}}},

@@ -32,6 +32,8 @@ enum class Meaning : std::uint8_t {
   count_of_32_bits,
   copy_2d,  ///< A struct that holds a copy's addresses.
   copy_3d,
+  grants,  ///< A list of devices, each with its access.
+  count_of_grants,
 
   // What a layer's call says of the tensors among its later parameters.
   tensor_descriptor,

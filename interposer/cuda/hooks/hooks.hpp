@@ -22,10 +22,12 @@
   X(driver, cuDevicePrimaryCtxReset, , 0, reset)                        \
   X(driver, cuDevicePrimaryCtxReset, _v2, 11000, reset)                 \
   X(driver, cuCtxEnablePeerAccess, , 0, peer)                           \
+  X(driver, cuMemPoolSetAccess, , 0, peer)                              \
   X(driver, cuMemAlloc, _v2, 3020, allocate)                            \
   X(driver, cuMemFree, _v2, 3020, release)                              \
   X(driver, cuMemGetInfo, _v2, 3020, room)                              \
   LIBCOMET_ASYNC(X, cuMemAllocAsync, , 0, allocate)                     \
+  LIBCOMET_ASYNC(X, cuMemAllocFromPoolAsync, , 0, allocate_in_pool)     \
   LIBCOMET_ASYNC(X, cuMemFreeAsync, , 0, release)                       \
   LIBCOMET_ASYNC(X, cuLaunchKernel, , 0, launch)                        \
   LIBCOMET_ASYNC(X, cuLaunchCooperativeKernel, , 0, launch)             \
@@ -78,6 +80,8 @@
   X(driver, cuTensorMapEncodeIm2col, , 0, touch)                        \
   X(driver, cuTensorMapEncodeIm2colWide, , 0, touch)                    \
   X(driver, cuTensorMapReplaceAddress, , 0, touch)                      \
+  X(driver, cuMemAllocManaged, , 0, stop)                               \
+  X(driver, cuDeviceSetMemPool, , 0, stop)                              \
   X(driver, cuIpcGetMemHandle, , 0, stop)                               \
   X(driver, cuTexObjectCreate, , 0, stop)                               \
   X(driver, cuTexRefSetAddress, _v2, 3020, stop)                        \
@@ -104,14 +108,20 @@
   X(nccl, ncclCommInitRank, , 0, stop)                                  \
   X(nccl, ncclCommInitRankConfig, , 0, stop)                            \
   X(nccl, ncclCommInitRankScalable, , 0, stop)                          \
+  X(cublas, cublasCreate, _v2, 0, touch)                                \
   X(cublas, cublasSgemm, _v2, 0, touch)                                 \
   X(cublas, cublasGemmEx, , 0, touch)                                   \
   X(cublas, cublasSgemmStridedBatched, , 0, touch)                      \
   X(cublas, cublasGemmStridedBatchedEx, , 0, touch)                     \
+  X(cudnn, cudnnCreate, , 0, touch)                                     \
   X(cudnn, cudnnFindConvolutionForwardAlgorithm, , 0, touch)            \
   X(cudnn, cudnnFindConvolutionBackwardDataAlgorithm, , 0, touch)       \
   X(cudnn, cudnnFindConvolutionBackwardFilterAlgorithm, , 0, touch)     \
+  X(cudnn, cudnnFindConvolutionForwardAlgorithmEx, , 0, touch)          \
+  X(cudnn, cudnnFindConvolutionBackwardDataAlgorithmEx, , 0, touch)     \
+  X(cudnn, cudnnFindConvolutionBackwardFilterAlgorithmEx, , 0, touch)   \
   X(cudnn, cudnnConvolutionForward, , 0, forward)                       \
+  X(cudnn, cudnnConvolutionBiasActivationForward, , 0, forward)         \
   X(cudnn, cudnnConvolutionBackwardData, , 0, backward)                 \
   X(cudnn, cudnnConvolutionBackwardFilter, , 0, backward)               \
   X(cudnn, cudnnBatchNormalizationForwardInference, , 0, forward)       \
@@ -141,12 +151,13 @@ inline constexpr std::array library_files{"libcuda.so", "libcudnn.so", "libcubla
 
 /// What the tap does about a call.
 enum class Kind : std::uint8_t {
-  lookup,    ///< It hands out other functions, which the tap swaps for their trampolines.
-  start,     ///< A device is about to be used, so the tap may start.
-  reset,     ///< A device's memory is about to be destroyed.
-  peer,      ///< Another device is given access to this one's memory.
-  stop,      ///< What it will touch cannot be followed, so the tap restores everything and ends.
-  allocate,  ///< The tap may serve the allocation itself.
+  lookup,            ///< It hands out other functions, which the tap swaps for their trampolines.
+  start,             ///< A device is about to be used, so the tap may start.
+  reset,             ///< A device's memory is about to be destroyed.
+  peer,              ///< Another device is given access to this one's memory.
+  stop,              ///< What it will touch cannot be followed, so the tap restores everything and ends.
+  allocate,          ///< The tap may serve the allocation itself.
+  allocate_in_pool,  ///< The program has chosen a pool, so the tap only makes room.
   release,
   room,    ///< It tells how much memory is free.
   launch,  ///< The kernel's parameters are searched for addresses.
@@ -194,9 +205,11 @@ struct Switchboard {
   std::atomic<State> state;
   /// The program got a driver function that no trampoline stands for.
   std::atomic<bool> bypassed;
+  /// Whatever looks a function up in the driver's symbol table now finds its trampoline.
+  std::atomic<bool> has_redirected_driver;
   /// Returns whether it has dealt with a call of `hooks[index]`, and set its result.
   bool (*handle)(std::size_t index, void* real, Frame& frame);
-  /// The trampoline that leads to `real`, or null.
+  /// The trampoline that is `real` or leads to it. Null if that is no function of the hook's library.
   void* (*bind)(const char* symbol, void* real);
   const Hook* (*find)(const char* symbol);
   /// dlsym, as it would be without libcomet.

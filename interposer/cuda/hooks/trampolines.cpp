@@ -1,10 +1,11 @@
-// libcomet.so's half of the CUDA tap. It stands between a program and the driver by three routes: exported
-// names, dlsym and cuGetProcAddress. Unless the tap is on, each call jumps on with its registers as they
-// were.
+// libcomet.so's half of the CUDA tap. Calls reach a trampoline by three routes: dlsym, cuGetProcAddress, and
+// the loader's tables, which imports.cpp rewrites. Unless the tap is on, each jumps on with its registers as
+// they were.
 //
-// Only the driver's names are exported. A process may hold two versions of cuDNN or cuBLAS, and an exported
-// name would lead the callers of both to one.
+// None of NVIDIA's names is exported. A library that loads the driver at run time may keep its functions in
+// variables of the same names, and an exported function would take the place of such a variable.
 #include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
 
 #include <climits>
@@ -14,12 +15,7 @@
 #include "interposer/cuda/hooks/hooks.hpp"
 #include "interposer/preload.hpp"
 
-#define LIBCOMET_EXPORT_driver(symbol) ".globl " symbol "\n.type " symbol ", @function\n" symbol ":\n"
-#define LIBCOMET_EXPORT_cudnn(symbol)
-#define LIBCOMET_EXPORT_cublas(symbol)
-#define LIBCOMET_EXPORT_nccl(symbol)
-#define LIBCOMET_TRAMPOLINES(library, name, suffix, ...) \
-  LIBCOMET_EXPORT_##library(#name #suffix) "trampoline\ntrampoline\ntrampoline\n"
+#define LIBCOMET_TRAMPOLINES(...) "trampoline\ntrampoline\ntrampoline\n"
 
 asm(R"(
   .pushsection .text
@@ -111,7 +107,6 @@ extern "C" {
 
 namespace {
 
-constexpr std::uint64_t not_initialised = 3;
 constexpr std::uint64_t per_thread_streams = 2;
 
 std::array<std::atomic<void*>, hooks.size() * routes> reals;
@@ -154,38 +149,46 @@ const Hook* find(const char* name, int version, std::uint64_t flags) {
   return found;
 }
 
-void* substitute(const Hook& hook, Route route, void* real) {
-  Dl_info owner{};
-  const bool known = dladdr(real, &owner) != 0;
-  const char* file = library_files[static_cast<std::size_t>(hook.library)];
-  if (known && std::strncmp(basename(owner.dli_fname), file, std::strlen(file)) == 0) {
-    const auto slot =
-        static_cast<std::size_t>(&hook - hooks.data()) * routes + static_cast<std::size_t>(route);
-    void* earlier = nullptr;
-    if (reals[slot].compare_exchange_strong(earlier, real) || earlier == real)
-      return &comet_trampolines[slot];
-  }
+bool is_trampoline(const void* function) {
   const auto offset =
-      reinterpret_cast<std::uintptr_t>(real) - reinterpret_cast<std::uintptr_t>(comet_trampolines);
-  if (hook.library == Library::driver && offset >= sizeof comet_trampolines)
+      reinterpret_cast<std::uintptr_t>(function) - reinterpret_cast<std::uintptr_t>(comet_trampolines);
+  return offset < sizeof comet_trampolines;
+}
+
+void* trampoline_to(const Hook& hook, Route route, void* real) {
+  if (is_trampoline(real)) return real;
+  Dl_info owner{};
+  const char* file = library_files[static_cast<std::size_t>(hook.library)];
+  if (dladdr(real, &owner) == 0 || std::strncmp(basename(owner.dli_fname), file, std::strlen(file)) != 0)
+    return nullptr;
+  const auto slot = static_cast<std::size_t>(&hook - hooks.data()) * routes + static_cast<std::size_t>(route);
+  void* earlier = nullptr;
+  return reals[slot].compare_exchange_strong(earlier, real) || earlier == real ? &comet_trampolines[slot]
+                                                                               : nullptr;
+}
+
+bool is_variable(void* address) {
+  Dl_info owner{};
+  void* symbol = nullptr;
+  return dladdr1(address, &owner, &symbol, RTLD_DL_SYMENT) != 0 && symbol != nullptr &&
+         ELF64_ST_TYPE(static_cast<const ElfW(Sym)*>(symbol)->st_info) == STT_OBJECT;
+}
+
+/// For a function that the program has asked for, and will call.
+void* substitute(const Hook& hook, Route route, void* real) {
+  void* trampoline = trampoline_to(hook, route, real);
+  if (trampoline == nullptr && hook.library == Library::driver && !is_variable(real))
     comet_switchboard.bypassed = true;
-  return nullptr;
+  return trampoline;
 }
 
 void* bind(const char* symbol, void* real) {
   const Hook* hook = find(symbol);
-  return hook != nullptr ? substitute(*hook, Route::linker, real) : nullptr;
+  return hook != nullptr ? trampoline_to(*hook, Route::linker, real) : nullptr;
 }
 
-/// What the linker would have found, were the name not exported here.
-void* next_definition(const Hook& hook) {
-  // RTLD_NEXT misses a driver that was loaded with RTLD_LOCAL. The handle also keeps the driver loaded.
-  const char* path = loaded_library(library_files[0]);
-  void* driver = path != nullptr ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
-  void* real = real_dlsym()(RTLD_NEXT, hook.symbol);
-  if (real == nullptr && driver != nullptr) real = real_dlsym()(driver, hook.symbol);
-  dlerror();  // The program must not find our failed lookup there.
-  return real;
+bool is_loaded(Library library) {
+  return loaded_library(library_files[static_cast<std::size_t>(library)]) != nullptr;
 }
 
 int get_proc_address(void* real, const Frame& frame) {
@@ -205,21 +208,30 @@ int get_proc_address(void* real, const Frame& frame) {
   return result;
 }
 
-/// Loads the core, which decides whether the tap runs.
-void start() {
-  static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
-  // Never waits, as this thread may hold the loader's lock. What is allocated meanwhile is left alone.
-  if (pthread_mutex_trylock(&starting) != 0) return;
+/// Loads the core, and calls one of its entry points.
+void call_core(const char* entry_point) {
   const char* own = comet::preload_path();
   std::array<char, PATH_MAX + 32> path{};
   std::snprintf(path.data(), path.size(), "%.*slibcomet_core.so", static_cast<int>(basename(own) - own), own);
   void* core = dlopen(path.data(), RTLD_NOW | RTLD_LOCAL);
-  if (void* entry = core != nullptr ? real_dlsym()(core, "comet_cuda_tap_start") : nullptr) {
+  if (void* entry = core != nullptr ? real_dlsym()(core, entry_point) : nullptr) {
     reinterpret_cast<void (*)(Switchboard*)>(entry)(&comet_switchboard);
   } else {
     std::fprintf(stderr, "libcomet: warning: cannot start, so nothing is compressed: %s\n", dlerror());
     comet_switchboard.state = State::off;
   }
+}
+
+/// The core decides whether the tap runs.
+void start() {
+  static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
+  // Never waits, as this thread may hold the loader's lock. What is allocated meanwhile is left alone.
+  if (pthread_mutex_trylock(&starting) == 0) call_core("comet_cuda_tap_start");
+}
+
+/// A cuDNN program that links to the driver may call it before any lookup shows that a device is in use.
+[[gnu::constructor]] void redirect_linked_calls() {
+  if (is_loaded(Library::driver) && is_loaded(Library::cudnn)) call_core("comet_cuda_tap_redirect");
 }
 
 }  // namespace
@@ -231,17 +243,14 @@ extern "C" [[gnu::used]] void* comet_enter(unsigned slot, Frame& frame) {
   const std::size_t index = slot / routes;
   const Hook& hook = hooks[index];
   void* real = reals[slot];
-  if (real == nullptr) reals[slot] = real = next_definition(hook);
-  frame.result = not_initialised;
-  if (real == nullptr || comet_switchboard.state == State::off) return real;
+  if (comet_switchboard.state == State::off) return real;
   if (hook.kind == Kind::lookup) {
     frame.result = static_cast<std::uint64_t>(get_proc_address(real, frame));
     return nullptr;
   }
   if (comet_switchboard.state == State::waiting) {
     if (hook.kind == Kind::stop || hook.kind == Kind::peer) comet_switchboard.bypassed = true;
-    if ((hook.kind == Kind::start || hook.kind == Kind::allocate) && loaded_library("libcudnn.so") != nullptr)
-      start();
+    if ((hook.kind == Kind::start || hook.kind == Kind::allocate) && is_loaded(Library::cudnn)) start();
   }
   return comet_switchboard.state == State::on && comet_switchboard.handle(index, real, frame) ? nullptr
                                                                                               : real;
@@ -255,10 +264,14 @@ struct Answer {
 
 extern "C" [[gnu::used]] Answer comet_look_up(void* handle, const char* symbol) {
   const Dlsym real = next_dlsym();
-  // These two depend on the caller, and reach the exported names by themselves.
-  if (handle == RTLD_DEFAULT || handle == RTLD_NEXT || comet_switchboard.state == State::off)
+  const Hook* hook = comet_switchboard.state == State::off ? nullptr : find(symbol);
+  // What these two find depends on the caller, so only the driver's own table can lead them to a trampoline.
+  if (hook != nullptr && (handle == RTLD_DEFAULT || handle == RTLD_NEXT)) {
+    if (hook->library == Library::driver && !comet_switchboard.has_redirected_driver &&
+        is_loaded(Library::driver))
+      comet_switchboard.bypassed = true;
     return {nullptr, real};
-  const Hook* hook = find(symbol);
+  }
   void* found = hook != nullptr ? real(handle, symbol) : nullptr;
   return {found != nullptr ? substitute(*hook, Route::dlsym, found) : nullptr, real};
 }

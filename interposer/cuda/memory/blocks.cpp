@@ -21,10 +21,10 @@ constexpr std::size_t crowding_divisor = 3;
 Blocks::Blocks(const Core::Locked& core, const Settings& settings)
     : runtime_(core.runtime()),
       report_(core.report()),
-      pages_([this] { return make_room(); }),
+      pages_([this](Shortage shortage) { return make_room(shortage); }),
       has_limit_(settings.memory_limit.is_set()) {
   const auto allocator = [this](std::size_t size, int /*device*/, void* /*stream*/) {
-    const Address address = pages_.allocate(size);
+    const Address address = pages_.allocate(size, restoring_ > 0);
     return cuda::Allocation(
         cuda::pointer_to<std::byte>(address),
         [this, address, size](std::byte* /*memory*/) { pages_.deallocate(address, size); });
@@ -79,11 +79,13 @@ void Blocks::watch(Address address, std::size_t size) {
   blocks_[address] = std::make_shared<Block>(Block{.range = pages_.watch(address, size)});
 }
 
-void Blocks::prepare_codec() {
+bool Blocks::prepare_codec() {
+  if (pages_.leeway() == 0) return false;
   const Counted inside(inside_runtime_);
   const Address word = pages_.allocate(1);
-  devices_(pages_.device())->accepts(buffer(word, 1));
+  const bool is_ready = devices_(pages_.device())->accepts(buffer(word, 1));
   pages_.deallocate(word, 1);
+  return is_ready;
 }
 
 void Blocks::release(Block& block) {
@@ -100,9 +102,16 @@ void Blocks::bring_back(Block& block, bool with_values) {
   if (block.is_filled || !with_values) return;
   if (block.copy == Copy::stored) {
     const Counted inside(inside_runtime_);
+    const Counted restoring(restoring_);
     runtime_.restore(block.readers.front().tensor, buffer(block));
     pages_.note_own_use(block.range);
+  } else if (block.copy == Copy::packed) {
+    block.packed->restore(buffer(block));
+    pages_.note_own_use(block.range);
+    block.packed.reset();
+    block.copy = Copy::none;
   } else if (block.copy == Copy::moved) {
+    note_moved(block, false);
     block.parcel->fetch(std::array{part_of(block)});
     block.parcel->complete();
     pages_.note_own_use(block.range);
@@ -119,6 +128,7 @@ void Blocks::drop_copy(Block& block) {
   for (const Handle reader : std::exchange(block.readers, {})) runtime_.forget(reader);
   if (in_flight_.get() == &block) in_flight_.reset();
   block.parcel.reset();
+  block.packed.reset();
   block.copy = Copy::none;
   block.is_filled = block.range.mapped;
   block.awaits_overwrite = false;
@@ -140,8 +150,9 @@ void Blocks::leave_alone(const Block& block, Reason reason) {
   runtime_.leave(block.readers.front().tensor, reason);
 }
 
-bool Blocks::may_store() const {
+bool Blocks::may_store(const Block& block) const {
   if (runtime_.tiers().has_room(pages_.device())) return true;
+  if (pages_.leeway() < block.range.size / 2) return false;  // For scratch, and then the copy.
   // Stored bytes alone can fill a device that has had room so far.
   if (!was_full_ && runtime_.ledger().held() < pages_.capacity() / crowding_divisor) return true;
   std::size_t within_reach = pages_.spare();
@@ -172,7 +183,8 @@ void Blocks::store(const BlockPtr& block) {
 void Blocks::read_memory() {
   if (!has_limit_) return;
   const std::uint64_t used = pages_.capacity() - pages_.spare();
-  runtime_.note_usage({used, used + pages_.take_recent_excess()});
+  const std::uint64_t room = runtime_.note_usage({used, used + pages_.take_recent_excess()});
+  is_over_limit_ = unmapped_bytes() >= room;
 }
 
 void Blocks::make_fit() {
@@ -185,7 +197,8 @@ void Blocks::make_fit() {
     if (found == blocks_.end()) continue;
     const BlockPtr block = found->second;
     const bool has_moved_on = !block->activation || block->activation->lifetime.key != block->saved_for;
-    if (block->busy > 0 || block->pinned || block->copy == Copy::moved || has_moved_on) continue;
+    const bool is_elsewhere = block->copy == Copy::moved || block->copy == Copy::packed;
+    if (block->busy > 0 || block->pinned || is_elsewhere || has_moved_on) continue;
     bring_back(*block, true);
     block->copy = Copy::none;
     store(block);
@@ -210,9 +223,14 @@ void Blocks::finish_store() {
 void Blocks::take_pages(Block& block) {
   pages_.unmap(block.range);
   block.is_filled = false;
+  if (block.copy == Copy::moved) note_moved(block, true);
   // This only tells the ledger.
   if (block.copy == Copy::stored && inside_runtime_ == 0)
     runtime_.idle(block.readers.front().tensor, buffer(block), true);
+}
+
+void Blocks::note_moved(const Block& block, bool is_away) {
+  if (!block.readers.empty()) runtime_.note_moved(block.readers.front().tensor, is_away);
 }
 
 void Blocks::settle(std::uint64_t before_call) {
@@ -225,8 +243,9 @@ void Blocks::settle(std::uint64_t before_call) {
   }
 }
 
-bool Blocks::make_room() {
-  was_full_ = true;
+bool Blocks::make_room(Shortage shortage) {
+  const bool is_full = shortage == Shortage::full_device;
+  was_full_ |= is_full;
   if (in_flight_ && inside_runtime_ == 0) return finish_store(), true;
   // First what costs no copy, then what no call has used, then what cuDNN has described; each by its last
   // use.
@@ -236,12 +255,12 @@ bool Blocks::make_room() {
   const bool can_move = runtime_.tiers().has_room(pages_.device());
   Block* victim = nullptr;
   for (const auto& [address, block] : blocks_) {
-    if (!block->range.mapped || block->busy > 0 || block->pinned || block->copy == Copy::pending ||
-        block->range.is_drivers || (block->copy == Copy::none && !can_move))
+    if (!block->is_at_rest() || (block->copy == Copy::none && !(can_move && (is_full || block->holds_maps))))
       continue;
     if (victim == nullptr || rank(*block) < rank(*victim)) victim = block.get();
   }
   const auto warn = [&] {
+    if (!is_full) return;
     report_.warn("pressure",
                  "the device is full, so buffers are moved to the host and back, which is exact but slow");
   };
@@ -258,6 +277,28 @@ std::size_t Blocks::unmapped_bytes() const {
   std::size_t bytes = 0;
   for (const auto& [address, block] : blocks_) bytes += block->range.mapped ? 0 : block->range.size;
   return bytes;
+}
+
+bool Blocks::pack(Block& block, std::size_t limit) {
+  const Counted busy(block.busy);
+  const Counted inside(inside_runtime_);
+  Device& device = *devices_(pages_.device());
+  if (!device.accepts(buffer(block))) return false;
+  pages_.follow_uses(block.range);
+  const Spec spec{.type = block.range.size % size_of(DType::bits32) == 0 ? DType::bits32 : DType::bits8};
+  StoreResult result;
+  try {
+    result = device.store(spec, buffer(block), {.limit = limit});
+    while (result.pending) result = std::exchange(result.pending, nullptr)->finish();
+  } catch (const OutOfMemory&) {
+    result = {};
+  }
+  pages_.note_own_use(block.range);
+  if (!result.stored) return false;
+  block.packed = std::move(result.stored);
+  block.copy = Copy::packed;
+  take_pages(block);
+  return true;
 }
 
 bool Blocks::move(Block& block) {

@@ -10,6 +10,7 @@
 #include "interposer/cuda/calls/tensor.hpp"
 #include "interposer/cuda/memory/pages.hpp"
 #include "runtime/core.hpp"
+#include "runtime/graph/rest_order.hpp"
 #include "runtime/graph/use_order.hpp"
 
 namespace comet::tap {
@@ -35,23 +36,38 @@ struct Activation {
 
 /// No value is ever given up on a prediction: a copy stays until the program overwrites or frees the block.
 struct Block {
-  enum class Copy : std::uint8_t { none, pending, stored, moved };
+  enum class Copy : std::uint8_t {
+    none,
+    pending,  ///< The runtime is storing it.
+    stored,   ///< As a saved tensor, in the runtime.
+    packed,   ///< Exactly, on the device, and as no saved tensor.
+    moved,
+  };
 
   Range range;
   Copy copy = Copy::none;
-  bool is_filled = true;          ///< Whether its pages hold its values.
-  bool awaits_overwrite = false;  ///< A call has been given empty pages, and is about to fill them.
-  bool pinned = false;            ///< It may be used unseen, so it keeps its pages for good.
-  bool was_described = false;     ///< A call of cuDNN has had it as a tensor.
-  bool holds_upload = false;      ///< The program's data, which no later step computes afresh.
-  /// A kernel that cuDNN did not describe has had its address, and may have kept it.
-  bool was_launched_on = false;
+  bool is_filled = true;           ///< Whether its pages hold its values.
+  bool awaits_overwrite = false;   ///< A call has been given empty pages, and is about to fill them.
+  bool pinned = false;             ///< It may be used unseen, so it keeps its pages for good.
+  bool was_described = false;      ///< A call of cuDNN has had it as a tensor.
+  bool holds_maps = false;         ///< That tensor was an activation, or the gradient of one.
+  bool holds_upload = false;       ///< The program's data, which no later step computes afresh.
+  bool holds_weights = false;      ///< It has been a layer's weights, or their gradient.
+  bool was_only_filled = false;    ///< Its one use so far was a copy or a memset, which keeps no address.
   Site saved_for = 0;              ///< The key of the lifetime whose readers the record has.
   unsigned busy = 0;               ///< Calls that are about to use it.
   std::uint64_t last_call = 0;     ///< As Learning::now gave it; 0 if no call has used the block.
   std::vector<Handle> readers;     ///< Of its record in the runtime, if it has one.
   std::unique_ptr<Parcel> parcel;  ///< Of one that has moved.
+  std::unique_ptr<Stored> packed;
   std::optional<Activation> activation;
+  std::optional<Rest> rest;  ///< Absent until it has been used, and while it is.
+
+  /// Whether nothing speaks against taking its pages now.
+  [[nodiscard]] bool is_at_rest() const {
+    return range.mapped && !range.is_drivers && busy == 0 && !pinned && !awaits_overwrite &&
+           copy != Copy::pending;
+  }
 };
 
 using BlockPtr = std::shared_ptr<Block>;
@@ -76,10 +92,15 @@ class Blocks {
   /// Follows an allocation of the driver's, which never loses its pages.
   void watch(Address address, std::size_t size);
   void release(Block& block);
-  /// Runs the codec's self-test, which takes device memory, while the program holds little.
-  void prepare_codec();
+  /// Runs the codec's self-test, which takes device memory, while the program holds little. Returns whether
+  /// there was room.
+  bool prepare_codec();
   /// Gives up its pages, and keeps its values in the next tier. Returns false if that has no room.
   bool move(Block& block);
+  /// The same, but they stay on the device. Returns false unless they shrink to `limit` bytes.
+  bool pack(Block& block, std::size_t limit);
+  /// False while a limit or a budget is met with every buffer in place.
+  [[nodiscard]] bool wants_rests() const { return !runtime_.has_to_fit() || is_over_limit_; }
   /// What the program has allocated, and the driver counts as free.
   [[nodiscard]] std::size_t unmapped_bytes() const;
 
@@ -91,7 +112,7 @@ class Blocks {
   void save(Block& block, std::span<const Reader> readers);
   void leave_alone(const Block& block, Reason reason);
   /// On a full device, stored bytes that cannot move must leave room for the calls at work.
-  [[nodiscard]] bool may_store() const;
+  [[nodiscard]] bool may_store(const Block& block) const;
   /// Only starts to; `settle` takes its pages.
   void store(const BlockPtr& block);
   /// Stores what `memory_limit` or `memory_budget` has no more room for, and waits for that.
@@ -110,7 +131,8 @@ class Blocks {
  private:
   void finish_store();
   void take_pages(Block& block);
-  bool make_room();
+  bool make_room(Shortage shortage);
+  void note_moved(const Block& block, bool is_away);
   /// Its pages, as the next tier takes them. They are not the part's to free.
   static Part part_of(const Block& block) {
     return {{std::shared_ptr<void>(), cuda::pointer_to<std::byte>(block.range.address)}, block.range.size};
@@ -128,7 +150,8 @@ class Blocks {
   std::map<Address, BlockPtr> blocks_;
   BlockPtr in_flight_;
   std::deque<BlockPtr> unneeded_;
-  bool was_full_ = false;
+  bool was_full_ = false, is_over_limit_ = false;
+  unsigned restoring_ = 0;
   unsigned inside_runtime_ = 0;  ///< It asks for memory, and must not be called back.
 };
 

@@ -14,6 +14,14 @@ constexpr std::size_t most_overcommit = 8;
 // The driver needs memory of its own to load kernels and to launch them, and no hook can make room for that.
 constexpr std::size_t largest_reserve = std::size_t{512} << 20;
 constexpr std::size_t reserves_in_capacity = 32;
+// Stored bytes, scratch and the pool may take the program above its plain memory by this small a part of its
+// peak.
+constexpr std::size_t leeway_divisor = 50;
+// The driver's own addresses can be so low that a pair of small integers among a kernel's parameters looks
+// like one. So ranges are asked to lie where the upper half of an address is neither a likely size nor a
+// likely float.
+constexpr Address first_address = 0x6C0D'0000'0000;
+constexpr std::size_t address_space = std::size_t{1} << 42;
 // cuFuncGetParamInfo came with this one.
 constexpr int oldest_driver = 12040;
 
@@ -28,7 +36,13 @@ Pages::Scope::~Scope() {
   pages_.driver_.cuCtxPopCurrent(&left);
 }
 
-Pages::Pages(std::function<bool()> make_room) : make_room_(std::move(make_room)) {
+void Pages::load_driver() {
+  static_cast<void>(Driver{});
+  cuda::find_in_driver("cuEventElapsedTime");  // For runtime/cuda/timings.hpp.
+}
+
+Pages::Pages(std::function<bool(Shortage)> make_room)
+    : make_room_(std::move(make_room)), slots_(address_space) {
   int version = 0;
   driver_.check(driver_.cuDriverGetVersion(&version), "asking the driver's version");
   if (version < oldest_driver) throw cuda::DriverError("the driver is older than CUDA 12.4");
@@ -51,6 +65,11 @@ bool Pages::is_current(bool or_none) const {
          (current == nullptr ? or_none : current == context_);
 }
 
+bool Pages::owns(CUstream_st* stream) const {
+  CUctx_st* context = nullptr;
+  return driver_.cuStreamGetCtx(stream, &context) == cuda::success && context == context_;
+}
+
 std::size_t Pages::rounded(std::size_t size) const { return (size + granule_ - 1) / granule_ * granule_; }
 
 bool Pages::serves(std::size_t size) const {
@@ -66,16 +85,42 @@ std::size_t Pages::spare() const {
   return unused;
 }
 
+// Where ranges are only watched, nothing could make way for the codec's scratch.
+std::size_t Pages::ceiling() const {
+  return only_watches_ ? SIZE_MAX : plain_ + plain_peak_ / leeway_divisor;
+}
+
+std::size_t Pages::leeway() const {
+  std::size_t needed = physical_;
+  for (const auto& [size, handle] : pool_) needed -= size;
+  return ceiling() - std::min(ceiling(), needed);
+}
+
+bool Pages::make_leeway(std::size_t size) {
+  while (leeway() < size) {
+    if (!make_room_(Shortage::above_plain)) return false;
+  }
+  if (physical_ + size > ceiling()) empty_pool();
+  return true;
+}
+
 // The spare granule keeps a pointer to one range's end from being taken for the next one's start.
 Range Pages::reserve(std::size_t size) {
-  Range range{.size = size};
-  driver_.check(driver_.cuMemAddressReserve(&range.address, rounded(size) + granule_, 0, 0, 0),
-                "reserving addresses");
+  const auto slot = slots_.take(rounded(size) + granule_);
+  if (!slot) throw OutOfMemory();
+  Range range{.size = size, .slot = slot->offset};
+  int status = driver_.cuMemAddressReserve(&range.address, slot->size, 0, first_address + slot->offset, 0);
+  // The address is only a hint, and yet some drivers refuse one.
+  if (status != cuda::success) status = driver_.cuMemAddressReserve(&range.address, slot->size, 0, 0, 0);
+  if (status != cuda::success) slots_.give_back(slot->offset);
+  driver_.check(status, "reserving addresses");
   reserved_ += size;
+  plain_peak_ = std::max(plain_peak_, plain_ += rounded(size));
   return range;
 }
 
 Range Pages::watch(Address address, std::size_t size) {
+  only_watches_ = true;
   count(size);
   return {.address = address, .size = size, .mapped = true, .is_drivers = true};
 }
@@ -90,6 +135,9 @@ void Pages::release(Range& range) {
     return;
   }
   reserved_ -= range.size;
+  plain_ -= rounded(range.size);
+  slots_.give_back(range.slot);
+  if (physical_ > ceiling()) empty_pool();
   driver_.check(driver_.cuMemAddressFree(range.address, rounded(range.size) + granule_), "freeing addresses");
 }
 
@@ -117,7 +165,7 @@ bool Pages::yield() {
   if (empty_pool()) return true;
   // The driver takes back what the arena has freed when its stream is waited for.
   if (std::exchange(arena_shrank_, false)) return wait(), true;
-  if (!make_room_()) return false;
+  if (!make_room_(Shortage::full_device)) return false;
   empty_pool();
   return true;
 }
@@ -131,7 +179,8 @@ Address Pages::take_handle(std::size_t size) {
     pool_.erase(pooled);
     return handle;
   }
-  empty_pool();  // So the pool never adds to a peak that a mapping sets.
+  make_leeway(size);  // The program has its pages even if that fails.
+  empty_pool();       // So the pool never adds to a peak that a mapping sets.
   int status = 0;
   while ((status = driver_.cuMemCreate(&handle, size, &properties_, 0)) == cuda::out_of_memory) {
     if (!yield()) throw OutOfMemory();
@@ -171,12 +220,21 @@ void Pages::unmap(Range& range) {
   pool_.emplace_back(rounded(range.size), range.handle);
 }
 
-void Pages::grant_to_caller(const Range& range) const {
+void Pages::grant(const Range& range, std::span<const nvidia::Grant> grants) const {
   if (range.is_drivers) return;
-  nvidia::Grant grant;
-  driver_.check(driver_.cuCtxGetDevice(&grant.device), "finding the peer");
-  driver_.check(driver_.cuMemSetAccess(range.address, rounded(range.size), &grant, 1),
-                "granting access to a peer");
+  const auto grant_to = [&](int peer) {
+    const nvidia::Grant grant{.device = peer};
+    driver_.check(driver_.cuMemSetAccess(range.address, rounded(range.size), &grant, 1),
+                  "granting access to a peer");
+  };
+  // A grant may be for another pool than the one that the range stands in for, so it never takes access away.
+  for (const nvidia::Grant& each : grants) {
+    if (each.location == nvidia::on_device && each.flags != 0) grant_to(each.device);
+  }
+  if (!grants.empty()) return;
+  int caller = 0;
+  driver_.check(driver_.cuCtxGetDevice(&caller), "finding the peer");
+  grant_to(caller);
 }
 
 void Pages::record(CUevent_st*& event, CUstream_st* stream) {
@@ -227,7 +285,9 @@ void Pages::download(Address source, std::span<std::byte> target) const {
   wait();
 }
 
-Address Pages::allocate(std::size_t size) {
+Address Pages::allocate(std::size_t size, bool is_needed) {
+  if (!make_leeway(size) && !is_needed)
+    throw OutOfMemory("it would take more memory than the program does without libcomet");
   Address address = 0;
   int status = 0;
   while ((status = driver_.cuMemAllocAsync(&address, size, stream_)) == cuda::out_of_memory) {

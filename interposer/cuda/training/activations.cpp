@@ -1,17 +1,15 @@
 #include "interposer/cuda/training/activations.hpp"
 
-#include <algorithm>
 #include <string>
 #include <vector>
 
+#include "interposer/cuda/training/position.hpp"
 #include "profiler/kernel_order.hpp"
 
 namespace comet::tap {
 namespace {
 
 using Copy = Block::Copy;
-
-thread_local LayerPosition position;
 
 Direction direction_of(const Operation& operation) {
   if (!operation.is_layer()) return Direction::neither;
@@ -33,8 +31,6 @@ void Activations::enter_layer(const Operation& operation) {
   learning_.note_call(call);
 }
 
-Site Activations::site() { return position.current(); }
-
 bool Activations::has_lossy_copy(const Block& block) const {
   const Record* record = block.copy == Copy::stored ? blocks_.record_of(block) : nullptr;
   return record != nullptr && record->choice.spec.encoding != Encoding::exact;
@@ -49,7 +45,8 @@ void Activations::note_use(Block& block, const Operation& operation, const Opera
                      .op = operation.op,
                      .field = operation.field_of(operand),
                      .is_same_tensor = operand.tensor.size == held.size && operand.tensor.type == held.type,
-                     .may_write = operand.access != Access::read};
+                     .may_write = operand.access != Access::read,
+                     .is_kernel = operation.kind == Kind::launch};
   const auto outcome = order_.note_use(block.activation->lifetime, use, position, KernelOrder::position());
   if (outcome.has_ended) block.activation.reset();
   if (!outcome.was_expected && has_lossy_copy(block)) {
@@ -72,7 +69,13 @@ void Activations::begin(const BlockPtr& block, const Operation& operation, const
   block->activation = {
       UseOrder::begin(operand.address, cudnn_name_of(operand.meaning), position, KernelOrder::position()),
       operand.tensor, operation.name};
-  if (order_.is_known(block->activation->lifetime) && block->range.mapped && block->is_filled) store(block);
+  store_if_new(block);
+}
+
+void Activations::store_if_new(const BlockPtr& block) {
+  if (!block->activation || !block->range.mapped || !block->is_filled) return;
+  const Lifetime& lifetime = block->activation->lifetime;
+  if (lifetime.uses.empty() && order_.is_known(lifetime)) store(block);
 }
 
 void Activations::store(const BlockPtr& block) {
@@ -83,7 +86,7 @@ void Activations::store(const BlockPtr& block) {
   blocks_.save(*block, order_.readers_of(activation.lifetime, facts, policy_));
   std::optional<Reason> reason =
       block->pinned ? Reason::other_use : order_.reason_to_leave(activation.lifetime);
-  if (!reason && !blocks_.may_store()) reason = Reason::device_full;
+  if (!reason && !blocks_.may_store(*block)) reason = Reason::device_full;
   if (reason) {
     blocks_.leave_alone(*block, *reason);
   } else if (block->busy == 0) {
@@ -108,23 +111,6 @@ void Activations::prefetch() {
     } catch (const OutOfMemory&) {
       return;  // There may be room when it is needed.
     }
-  }
-}
-
-void Activations::park_idle() {
-  std::vector<Block*> idle;
-  std::uint64_t on_device = 0;
-  for (const auto& [address, block] : blocks_.all()) {
-    if (!block->activation || !block->range.mapped) continue;
-    on_device += block->range.size;
-    const bool may_move =
-        block->busy == 0 && !block->pinned && !block->was_launched_on && block->readers.empty();
-    if (may_move && learning_.is_idle_since(block->last_call)) idle.push_back(block.get());
-  }
-  std::ranges::sort(idle, {}, &Block::last_call);
-  for (Block* block : idle) {
-    if (on_device <= runtime_.budget() || !blocks_.move(*block)) return;
-    on_device -= block->range.size;
   }
 }
 

@@ -12,16 +12,10 @@ namespace comet::tap {
 class Activations {
  public:
   Activations(const Core::Locked& core, Blocks& blocks, Learning& learning)
-      : runtime_(core.runtime()),
-        policy_(core.policy()),
-        report_(core.report()),
-        blocks_(blocks),
-        learning_(learning) {}
+      : policy_(core.policy()), report_(core.report()), blocks_(blocks), learning_(learning) {}
 
   /// This thread is about to make a forward or backward call.
   void enter_layer(const Operation& operation);
-  /// The site of this thread's latest such call.
-  [[nodiscard]] static Site site();
 
   /// Before a call that uses a block by this operand.
   void note_use(Block& block, const Operation& operation, const Operand& operand);
@@ -30,18 +24,17 @@ class Activations {
 
   /// After a forward call whose last operand in the block was this one. Stores it if its readers are known.
   void begin(const BlockPtr& block, const Operation& operation, const Operand& operand);
+  /// After a kernel, which in the forward pass leaves a new activation.
+  void store_if_new(const BlockPtr& block);
   /// After any other call: a restored activation loses its pages again once it has no more readers to come.
   void let_go_if_done(const BlockPtr& block);
   /// After a forward or backward call: restores what the next one will read.
   void prefetch();
-  /// Nothing is known of their readers yet, so idle ones go to the host exactly, oldest first.
-  void park_idle();
 
  private:
   void store(const BlockPtr& block);
   [[nodiscard]] bool has_lossy_copy(const Block& block) const;
 
-  Runtime& runtime_;
   Policy& policy_;
   Report& report_;
   Blocks& blocks_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "codec/format/dither.hpp"
 #include "codec/format/numbers.hpp"
@@ -68,7 +69,7 @@ void Sampling::end_backward() {
   pass_ = Pass::plain;
   if (!sampler_.needs().layers && !sampler_.needs().noise) return;
   const Counted inside = blocks_.enter_runtime();
-  sampler_.end(true, runtime_.ledger().totals().steps);
+  sampler_.end(!std::exchange(has_given_up_, false), runtime_.ledger().totals().steps);
   while (const auto obstacle = sampler_.catch_up()) obstacle->wait();
 }
 
@@ -211,7 +212,7 @@ void Sampling::add_noise(const Operation& operation, Site site, const LayerSampl
   LayerNoise::Mix added;
   if (formula == Formula::convolution) {
     const Tensor& filter = operation.find(Meaning::weight_gradient)->tensor;
-    added = noise_.convolution(layer, static_cast<double>(filter.shape[1]),
+    added = noise_.convolution(layer, static_cast<double>(filter.shape[operation.is_transposed ? 0 : 1]),
                                static_cast<double>(filter.positions()), lossy);
   } else if (formula == Formula::batch_norm) {
     added = noise_.batch_norm(layer, static_cast<double>(inner_of(input.tensor)), lossy);

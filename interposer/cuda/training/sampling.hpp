@@ -26,8 +26,10 @@ class Sampling {
 
   void begin_backward();
   void end_backward();
+  /// There was no memory for a measurement, so this pass teaches nothing.
+  void give_up() { has_given_up_ = true; }
   /// Whether this backward pass is looked at.
-  [[nodiscard]] bool is_on() const { return pass_ != Pass::plain; }
+  [[nodiscard]] bool is_on() const { return pass_ != Pass::plain && !has_given_up_; }
 
   BeforeCall before(const Operation& operation);
   void after(const Operation& operation, Site site, const BeforeCall& earlier);
@@ -53,6 +55,7 @@ class Sampling {
   Sampler& sampler_;
   Blocks& blocks_;
   Pass pass_ = Pass::plain;
+  bool has_given_up_ = false;
   LayerNoise noise_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
+#include "interposer/cuda/training/position.hpp"
 #include "profiler/kernel_order.hpp"
 
 namespace comet::tap {
@@ -23,6 +24,7 @@ Tap::Tap(const Core::Locked& core, const Settings& settings)
       report_(core.report()),
       blocks_(core, settings),
       activations_(core, blocks_, learning_),
+      rests_(core, settings, blocks_, learning_),
       sampling_(core, blocks_),
       passed_over_(core, settings) {}
 
@@ -42,8 +44,10 @@ bool Tap::takes(std::size_t size) {
   return false;
 }
 
-Address Tap::allocate(std::size_t size) {
+Address Tap::allocate(std::size_t size, CUstream_st* stream) {
   if (settings_.method == Method::observe || !takes(size)) return 0;
+  if (stream != nullptr && !blocks_.pages().owns(stream))
+    return 0;  // The memory is to be on the stream's device.
   const Pages::Scope scope(blocks_.pages());
   return blocks_.allocate(size, is_early());
 }
@@ -54,8 +58,8 @@ void Tap::watch(Address address, std::size_t size) {
 
 std::size_t Tap::owed() { return blocks_.pages().is_current(false) ? blocks_.unmapped_bytes() : 0; }
 
-bool Tap::make_room() {
-  if (passive_ || !blocks_.pages().is_current(false)) return false;
+bool Tap::make_room(std::size_t size) {
+  if (passive_ || !blocks_.pages().is_current(false) || !blocks_.pages().could_spare(size)) return false;
   const Pages::Scope scope(blocks_.pages());
   return blocks_.pages().yield();
 }
@@ -69,12 +73,14 @@ bool Tap::release(Address address, std::optional<CUstream_st*> stream) {
   const Pages::Scope scope(pages);
   if (is_own && !stream) pages.wait_for_device();
   activations_.end(*block);
+  rests_.forget(*block);
   blocks_.release(*block);
   return is_own;
 }
 
 void Tap::enter_layer(const Operation& operation) {
-  if (!std::exchange(is_codec_prepared_, true)) blocks_.prepare_codec();
+  if (!is_codec_prepared_ && (is_early() || learning_.awaits_first_call()))
+    is_codec_prepared_ = blocks_.prepare_codec();
   const std::uint64_t previous_call = learning_.now();
   activations_.enter_layer(operation);
   if (operation.kind == Kind::forward && in_backward_) end_backward();
@@ -82,11 +88,17 @@ void Tap::enter_layer(const Operation& operation) {
   // The device has the last call to work on while the host waits for the one before.
   blocks_.settle(previous_call);
   if (is_early()) {
-    activations_.park_idle();
+    rests_.park_idle();
   } else {
     blocks_.commit();
   }
   if (operation.kind == Kind::backward) note_passed_over(operation);
+}
+
+void Tap::enter_use(const Operation& operation) {
+  rests_.enter_use(operation.name);
+  learning_.note_use();
+  if (learning_.awaits_first_call() && is_early()) rests_.park_idle();
 }
 
 void Tap::note_passed_over(const Operation& operation) {
@@ -140,15 +152,23 @@ std::vector<Visit::Touch> Tap::touches_of(const Visit& visit) const {
   return touches;
 }
 
-void Tap::begin(Visit& visit) {
+void Tap::sample(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const OutOfMemory&) {
+    sampling_.give_up();
+  }
+}
+
+bool Tap::begin(Visit& visit) {
   const Operation& operation = visit.operation;
   std::vector<Visit::Touch> touches = touches_of(visit);
   // Such a kernel may reach a buffer by an address that no hook has seen.
   const bool is_blind = operation.kind == Kind::launch && visit.outer == nullptr;
-  if (touches.empty() && !operation.is_layer() && !(is_blind && blocks_.has_lazy())) return;
+  if (touches.empty() && !operation.is_layer() && !(is_blind && blocks_.has_lazy())) return true;
   if (!blocks_.pages().is_current(true)) {
     if (!touches.empty()) stop("another context uses its memory");
-    return;
+    return true;
   }
   const Pages::Scope scope(blocks_.pages());
   visit.touches = std::move(touches);
@@ -158,29 +178,41 @@ void Tap::begin(Visit& visit) {
     if (touch.block->copy == Copy::pending) blocks_.drop_copy(*touch.block);
   }
   if (operation.is_layer() && !passive_) enter_layer(operation);
-  for (const auto& touch : visit.touches) prepare(operation, touch);
+  if (visit.needs_end() && !passive_) enter_use(operation);
+  try {
+    for (const auto& touch : visit.touches) prepare(operation, touch);
+  } catch (const OutOfMemory&) {
+    return false;  // The program may go on with a smaller batch.
+  }
   if (is_blind) blocks_.commit();
   if (operation.kind == Kind::backward && !passive_ && sampling_.is_on())
-    visit.sampled = sampling_.before(operation);
+    sample([&] { visit.sampled = sampling_.before(operation); });
+  return true;
 }
 
 void Tap::prepare(const Operation& operation, const Visit::Touch& touch) {
   Block& block = *touch.block;
   blocks_.bring_back(block, !touch.replaces);
   if (!touch.is_query) blocks_.pages().follow_own_use(block.range, operation.stream);
+  block.was_only_filled = block.last_call == 0 && touch.replaces && !operation.is_layer();
   block.last_call = learning_.now();
-  block.was_launched_on |= operation.kind == Kind::launch;
+  rests_.end(block, !touch.replaces);
   const bool was_pinned = block.pinned;
   for (const Operand* operand : touch.operands) {
     const bool is_described = operand->tensor.size > 0;
     block.pinned |= operand->access == Access::pin;
     block.was_described |= is_described;
+    block.holds_maps |= operand->is_feature_map() && operand->tensor.size == block.range.size;
+    block.holds_weights |=
+        operand->meaning == Meaning::weights || operand->meaning == Meaning::weight_gradient;
     const bool is_forward_input = operation.kind == Kind::forward && operand->meaning == Meaning::input;
     if (is_forward_input && is_described && operand->address != block.range.address) {
       report_.warn("pool",
                    "an allocation that holds many tensors, such as a framework's pool, is left alone");
     }
-    activations_.note_use(block, operation, *operand);
+    // A kernel may be given one buffer many times, and is still one reader.
+    if (operation.kind != Kind::launch || operand == touch.operands.front())
+      activations_.note_use(block, operation, *operand);
   }
   if (block.pinned && !was_pinned) blocks_.pages().wait();  // Its later uses cannot be made to wait.
 }
@@ -197,16 +229,21 @@ void Tap::end(Visit& visit, bool succeeded) {
   if (visit.sampled && sampling_.is_on()) {
     std::deque<Counted> busy;
     for (const auto& touch : visit.touches) busy.emplace_back(touch.block->busy);
-    sampling_.after(operation, Activations::site(), *visit.sampled);
+    sample([&] { sampling_.after(operation, position.current(), *visit.sampled); });
   }
   for (const auto& touch : visit.touches) {
     if (operation.kind == Kind::forward) {
       activations_.begin(touch.block, operation, *touch.operands.back());
+    } else if (operation.kind == Kind::launch) {
+      activations_.store_if_new(touch.block);
     } else {
       activations_.let_go_if_done(touch.block);
     }
   }
+  for (std::size_t index = 0; index < visit.touches.size(); ++index)
+    rests_.begin(visit.touches[index].block, index);
   if (operation.is_layer()) activations_.prefetch();
+  rests_.prefetch();
 }
 
 /// Gives up the copies of values that the call may have changed.
@@ -215,8 +252,9 @@ void Tap::note_changes(const Visit& visit, bool succeeded) {
     if (!touch.changes || (touch.replaces && !succeeded)) continue;
     Block& block = *touch.block;
     if (touch.replaces || block.is_filled) blocks_.drop_copy(block);
-    activations_.end(block);
-    if (touch.replaces) block.holds_upload = false;
+    const bool is_kernel = visit.operation.kind == Kind::launch;
+    if (!is_kernel) activations_.end(block);  // The order of use has dealt with a kernel.
+    if (touch.replaces || is_kernel) block.holds_upload = false;
     block.holds_upload |= copies_data(visit.operation);
   }
 }
@@ -262,9 +300,9 @@ void Tap::stop(const std::string& reason) {
   stopped_ = true;
 }
 
-void Tap::share_with_peer() {
+void Tap::share_with_peers(std::span<const nvidia::Grant> grants) {
   stop("peer access was enabled");
-  for (const auto& [address, block] : blocks_.all()) blocks_.pages().grant_to_caller(block->range);
+  for (const auto& [address, block] : blocks_.all()) blocks_.pages().grant(block->range, grants);
 }
 
 void Tap::abandon(int device) {
@@ -272,6 +310,7 @@ void Tap::abandon(int device) {
   passive_ = stopped_ = true;
   const Pages::Scope scope(blocks_.pages());
   blocks_.pages().wait_for_device();
+  if (in_backward_) end_backward();  // By the exit, its events will be gone.
   while (!blocks_.all().empty()) blocks_.release(*blocks_.all().begin()->second);
   blocks_.pages().yield();
 }

@@ -1,7 +1,9 @@
 // Stands around each of a program's calls: has its buffers in place before it, and notes what it changed.
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -9,6 +11,7 @@
 #include "interposer/cuda/memory/blocks.hpp"
 #include "interposer/cuda/training/activations.hpp"
 #include "interposer/cuda/training/passed_over.hpp"
+#include "interposer/cuda/training/rests.hpp"
 #include "interposer/cuda/training/sampling.hpp"
 
 namespace comet::tap {
@@ -40,19 +43,20 @@ class Tap {
   /// For this thread's context.
   Tap(const Core::Locked& core, const Settings& settings);
 
-  /// 0 if the allocation is left to the driver.
-  Address allocate(std::size_t size);
+  /// 0 if the allocation is left to the driver. `stream` is null unless it is ordered on one.
+  Address allocate(std::size_t size, CUstream_st* stream);
   /// The driver has made an allocation.
   void watch(Address address, std::size_t size);
   /// What this thread's device must be able to give back to the program's allocations.
   [[nodiscard]] std::size_t owed();
   /// Gives the driver memory for an allocation of its own, and returns whether it could.
-  bool make_room();
+  bool make_room(std::size_t size);
   /// Returns whether the address is the tap's. With no stream, it waits for the device, as the driver would.
   bool release(Address address, std::optional<CUstream_st*> stream);
 
-  /// If it throws, the real function must not run.
-  void begin(Visit& visit);
+  /// Returns false if the device has no room for the call's buffers. Then, or if it throws, the real function
+  /// must not run.
+  bool begin(Visit& visit);
   void end(Visit& visit, bool succeeded);
 
   /// Restores everything, and takes no page from then on. It may be called again if it throws.
@@ -61,8 +65,8 @@ class Tap {
   [[nodiscard]] bool has_stopped() const { return stopped_; }
   /// Whether it has been told to stop, even if there was no room to restore everything.
   [[nodiscard]] bool is_passive() const { return passive_; }
-  /// Stops, and lets this thread's device reach every block.
-  void share_with_peer();
+  /// Stops, and lets these devices reach every block; or this thread's, if there are none.
+  void share_with_peers(std::span<const nvidia::Grant> grants);
   /// The primary context of that device is about to be destroyed.
   void abandon(int device);
   /// At exit. What is stored can still be restored.
@@ -79,7 +83,9 @@ class Tap {
   /// Gives a block its pages and values, and tells the order of use about the call.
   void prepare(const Operation& operation, const Visit::Touch& touch);
   void enter_layer(const Operation& operation);
+  void enter_use(const Operation& operation);
   void note_passed_over(const Operation& operation);
+  void sample(const std::function<void()>& work);
   void begin_backward();
   void end_backward();
   void note_changes(const Visit& visit, bool succeeded);
@@ -92,6 +98,7 @@ class Tap {
   Blocks blocks_;
   Learning learning_;
   Activations activations_;
+  Rests rests_;
   Sampling sampling_;
   PassedOver passed_over_;
   bool is_codec_prepared_ = false;

@@ -170,7 +170,10 @@ bool Derivation::prove(const Evidence& whole, Storage& target, const Proof& proo
       reader_of_unknown_ == nullptr && std::exchange(trust_.version, version) == version;
   if (is_costly() && slicing_ == Slicing::none && !proof.is_whole && is_as_proved) return true;
   if (!proof.may_wait) {
-    check_later((proof.is_whole ? whole : whole.excerpt(trust_.uses())).differs(unknown_), target);
+    Evidence part = proof.is_whole ? whole : whole.excerpt(trust_.uses());
+    // A GPU's library may sum a layer's products in another order the second time.
+    if (runs_layer(kind_)) part.is_rounded_alike = false;
+    check_later(part.differs(unknown_), target);
     return true;
   }
   // A slice may be rounded in another way than the whole, or not broadcast alike. Then the whole decides.
@@ -219,9 +222,7 @@ Runtime::Derivability Derivation::ask_core(const Storage& target) const {
   return Core::Locked(tap().core).runtime().derivability(target.id(), facts);
 }
 
-/// A convolution's sources will be lossy by backward, so only its weight is watched.
 Derivation::Progress Derivation::begin_trial(const Reader& of_sources, RecipeChain later) {
-  if (runs_layer(kind_)) std::erase_if(sources_, [](const Source& each) { return each.kind == Kind::saved; });
   label_sources(of_sources, later.after(1));
   stage_ = Stage::on_trial;
   return Progress::storing;
@@ -253,8 +254,8 @@ Derivation::Progress Derivation::advance(Storage& target, bool last_call) {
   if (is_costly() && !is_sampled_) later = {};
   if (!later.after(0).is_bearable()) return Progress::failed;
   // A trial would store all that a block saves, in the one step that has the tightest bounds.
-  const bool needs_trial = reads_weight() && !trust_.has_steady_weight && !is_costly();
-  if (needs_trial && !runs_layer(kind_)) return begin_trial(found.of_sources, later);
+  if (reads_weight() && !trust_.has_steady_weight && !is_costly())
+    return begin_trial(found.of_sources, later);
   // One that is not to be used yet is proved all the same, since only a first step may wait for a GPU.
   if (!found.pays && trust_.is_proved()) return Progress::failed;
 
@@ -278,7 +279,6 @@ Derivation::Progress Derivation::advance(Storage& target, bool last_call) {
   const RecipeChain chain = is_costly() && !is_sampled_ ? RecipeChain{} : later.after(trust_.amplification);
   // Another thread's optimizer may have stepped while the proof waited for a GPU.
   if (!chain.is_bearable() || target.derivation().get() != this) return Progress::failed;
-  if (needs_trial) return begin_trial(found.of_sources, later);
   // A first proof has found the amplification, on which it depends whether the recipe pays.
   if (proof.is_first && !ask_core(target).pays) return Progress::failed;
   if (found.needs_signs) {
@@ -303,9 +303,7 @@ void Derivation::end_trial(Storage& target) {
   stage_ = Stage::over;
   bool holds = false;
   tap().fault_in([&] {
-    holds = are_sources_unchanged();
-    if (!holds || runs_layer(kind_)) return;
-    holds = false;
+    if (!are_sources_unchanged()) return;
     const std::uint64_t step = Core::Locked(tap().core).runtime().ledger().totals().steps;
     holds = prove_first(evidence(target, read_as_node), trust_.next_proof(step, true, false));
     if (holds) trust_.note_success();

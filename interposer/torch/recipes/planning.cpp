@@ -109,7 +109,7 @@ class Binder {
 
   /// A large weight is not worth the risk of its changing, except to spare a copy of it, or a layer's result.
   std::shared_ptr<Derivation> finish(Layout layout, CallSite& site) {
-    if (reads_weight_ && reads_activation_ && !runs_layer(kind_)) throw Unavailable();
+    if (reads_weight_ && reads_activation_ && !is_costly(kind_)) throw Unavailable();
     if (kind_ == RecipeKind::light_convolution &&
         !is_light_convolution(fan_in_, source_bytes_, target_.size())) {
       site.trust_in(recipe_.signature()).retire();
@@ -266,10 +266,14 @@ class Binder {
     const auto size = alias.attr("nbytes"_name).as<std::size_t>();
     // A layer's matrix is read by its own node too, so it has to stay as it is in any case.
     const bool is_layers_own = runs_layer(kind_) && is_weight && alias.call("dim"_name).as<int>() > 1;
+    if (is_layers_own && kind_ == RecipeKind::light_convolution) {
+      fan_in_ = count_of_filter(alias);
+      if (!is_light_weight(size, target_.size())) throw Unavailable();
+      return bind_copy(alias);
+    }
     if (!is_layers_own && is_worth_copying(size, target_.size())) return bind_copy(alias);
     if (!is_weight) throw Unavailable();
     reads_weight_ = true;
-    if (is_layers_own) fan_in_ = count_of_filter(alias);
     return add({Source::Kind::weight, alias, version_of(tensor), fingerprint_of(alias)});
   }
 
@@ -400,13 +404,14 @@ void keep_what_weights_make(const Object& optimizer) {
   }
   if (copies.empty()) return;
   std::vector<std::uintptr_t> stepped;
-  tap().fault_in(
+  const auto fault = tap().fault_in(
       [&] { stepped = tap().helpers.call("storages_of"_name, optimizer).as<std::vector<std::uintptr_t>>(); });
   std::ranges::sort(stepped);
   for (const auto& copy : copies) {
     const std::shared_ptr<Derivation> derivation = copy->derivation();
     // Another model's activations would take far too much memory, as a generator's while its critic steps.
-    if (!derivation || (runs_layer(derivation->kind()) && !derivation->reads_weight_among(stepped))) continue;
+    if (!derivation || (!fault && runs_layer(derivation->kind()) && !derivation->reads_weight_among(stepped)))
+      continue;
     if (tap().fault_in([&] { copy->give_up_recipe(); })) derivation->spoil();
   }
 }

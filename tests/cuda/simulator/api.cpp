@@ -118,8 +118,11 @@ int cuLaunchKernel(CUfunc_st* function, unsigned blocks, unsigned grid_y, unsign
         demand(function->device == current().device, "the function is of another context");
         demand(blocks > 0 && blocks <= INT32_MAX, "the grid is empty or too large");
         demand(grid_y * grid_z * block_y * block_z == 1 && shared == 0 && extra == nullptr, "not simulated");
-        const auto* start = static_cast<const std::byte*>(arguments[0]);
-        std::vector copy(start, start + find_kernel(function->name)->argument_size);
+        std::vector<std::byte> copy;
+        const std::vector<std::size_t>& sizes = find_kernel(function->name)->parameter_sizes;
+        for (std::size_t index = 0; index < sizes.size(); ++index)
+          std::copy_n(static_cast<const std::byte*>(arguments[index]), sizes[index],
+                      std::back_inserter(copy));
         machine.enqueue(own_stream(stream),
                         [=] { machine.launch(function->name, copy.data(), blocks, threads); });
       },
@@ -308,6 +311,8 @@ std::size_t comet_waits() {
 void comet_hear_of_calls(void (*hear)(const char* function, const char* kernel)) { observe_calls(hear); }
 
 std::uintptr_t comet_launch_stream() { return reinterpret_cast<std::uintptr_t>(launch_stream); }
+
+void* comet_unhooked_launcher() { return reinterpret_cast<void*>(cuLaunchKernel); }
 
 void comet_fail_after(std::size_t calls) { fail_after(calls); }
 

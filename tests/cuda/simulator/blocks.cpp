@@ -5,13 +5,14 @@
 #include <map>
 #include <numeric>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "tests/cuda/simulator/fiber.hpp"
 
 namespace comet::simulator {
 
-std::uint32_t running_thread = 0, running_block = 0;
+std::uint32_t running_thread = 0, running_block = 0, launched_threads = 0, launched_blocks = 0;
 
 namespace {
 
@@ -64,7 +65,7 @@ void stop(Stop why, std::uint32_t site, std::uint32_t value) {
 
 void serve() {
   for (;;) {
-    state.kernel->run(state.arguments);
+    if (!state.kernel->is_whole_grid || running_thread == 0) state.kernel->run(state.arguments);
     stop(Stop::done, 0, 0);
   }
 }
@@ -109,7 +110,7 @@ const char* run_block(std::span<std::uint32_t> warps, std::mt19937_64& random) {
 
 }  // namespace
 
-bool add_kernel(const char* name, Kernel kernel) { return kernels().emplace(name, kernel).second; }
+bool add_kernel(const char* name, Kernel kernel) { return kernels().emplace(name, std::move(kernel)).second; }
 
 const Kernel* find_kernel(const std::string& name) {
   const auto found = kernels().find(name);
@@ -118,6 +119,12 @@ const Kernel* find_kernel(const std::string& name) {
 
 const char* run_kernel(const Kernel& kernel, const void* arguments, std::uint32_t blocks,
                        std::uint32_t threads, Guard& guard, std::mt19937_64& random) {
+  launched_blocks = blocks;
+  launched_threads = threads;
+  if (kernel.is_whole_grid) {
+    blocks = 1;
+    threads = lanes;
+  }
   if (threads == 0 || threads > most_threads || threads % lanes != 0)
     return "a block is one to four whole warps";
   if (!state.sound) {

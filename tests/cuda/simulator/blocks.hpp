@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <random>
 #include <string>
+#include <vector>
 
 #pragma GCC visibility push(default)
 namespace comet::simulator {
@@ -14,7 +15,9 @@ enum class Access : std::uint8_t { read, write, atomic };
 
 struct Kernel {
   void (*run)(const void* arguments);
-  std::size_t argument_size;
+  std::vector<std::size_t> parameter_sizes;  ///< `run` gets them one after the other, with no padding.
+  /// Its threads never meet, and `run` does the work of them all.
+  bool is_whole_grid = false;
 };
 
 /// Any module then has a function of this name. Returns true.
@@ -35,7 +38,7 @@ const char* run_kernel(const Kernel& kernel, const void* arguments, std::uint32_
 
 // For a running thread. A check that fails does not return.
 
-extern std::uint32_t running_thread, running_block;
+extern std::uint32_t running_thread, running_block, launched_threads, launched_blocks;
 
 /// `site` tells apart the places in the source. Returns whether any thread's `holds` is true.
 bool meet_block(bool holds, std::uint32_t site);

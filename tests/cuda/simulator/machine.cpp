@@ -92,6 +92,11 @@ void Machine::finish() {
   for (const Stream& stream : streams_) wait(stream.clock);
 }
 
+void Machine::run_unseen() {
+  while (step()) {
+  }
+}
+
 bool Machine::take(std::size_t size) {
   if (size > settings.capacity - std::min(settings.capacity, bytes_in_use)) return false;
   bytes_in_use += size;
@@ -114,13 +119,14 @@ bool Machine::unmap(void* start, std::size_t size) {
                      precedes(region.mapped().writes, known_to_host_));
 }
 
-void* Machine::allocate(std::size_t size, Stream* stream) {
-  if (stream != nullptr && !take(size)) return nullptr;
+void* Machine::allocate(std::size_t size, Stream* stream, std::size_t waste) {
+  if (stream != nullptr && !take(size + waste)) return nullptr;
   auto* start = static_cast<std::byte*>(operator new(size, alignment));
   std::memset(start, static_cast<int>(random() % 255) + 1, size);
   regions_[start] = {{start, [](std::byte* memory) { operator delete(memory, alignment); }},
                      size,
-                     stream == nullptr ? any_device : stream->device};
+                     stream == nullptr ? any_device : stream->device,
+                     waste};
   if (stream == nullptr) return start;
   // Earlier work on the stream may be using the same memory under another name.
   enqueue(*stream, [this, start, size] { may_touch(start, size, Access::write); });
@@ -131,7 +137,7 @@ bool Machine::release(const void* start, Stream& stream) {
   Region* region = region_of(start);
   if (region == nullptr || region->memory.get() != start || std::exchange(region->released, true))
     return false;
-  bytes_in_use -= region->size;
+  bytes_in_use -= region->size + region->waste;
   enqueue(stream, [this, region] {
     if (objection(region->memory.get(), region->size, Access::write) != nullptr) {
       breaches.emplace_back("memory is freed while another stream may use it");

@@ -59,9 +59,12 @@ class Machine final : private Guard {
   /// The same, for a call that the real driver may block in.
   void wait_on_host(const Clock& clock);
   void finish();
+  /// The same, but the host learns nothing from it.
+  void run_unseen();
 
-  /// Null past the capacity. With no stream, it is host memory that every device can reach.
-  void* allocate(std::size_t size, Stream* stream);
+  /// Null past the capacity. With no stream, it is host memory that every device can reach. `waste` counts
+  /// as used, and cannot be touched.
+  void* allocate(std::size_t size, Stream* stream, std::size_t waste = 0);
   /// False if that is not the start of a live allocation.
   bool release(const void* start, Stream& stream);
   /// Counts physical memory that has no address yet. False past the capacity.
@@ -83,6 +86,7 @@ class Machine final : private Guard {
     std::shared_ptr<std::byte> memory;
     std::size_t size;
     int device;
+    std::size_t waste = 0;
     bool released = false;
     Clock reads{}, writes{};
     std::uint64_t read_by = 0, written_by = 0;  ///< The last operation that was checked.

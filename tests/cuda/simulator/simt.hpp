@@ -13,10 +13,10 @@
 
 #define LIBCOMET_DEVICE inline
 #define LIBCOMET_UNROLL(times)
-#define LIBCOMET_KERNEL(name, Arguments)                                                                 \
-  static void name(const Arguments& arguments);                                                          \
-  static const bool name##_is_known = comet::simulator::add_kernel(                                      \
-      #name, {[](const void* each) { name(*static_cast<const Arguments*>(each)); }, sizeof(Arguments)}); \
+#define LIBCOMET_KERNEL(name, Arguments)                                                                   \
+  static void name(const Arguments& arguments);                                                            \
+  static const bool name##_is_known = comet::simulator::add_kernel(                                        \
+      #name, {[](const void* each) { name(*static_cast<const Arguments*>(each)); }, {sizeof(Arguments)}}); \
   static void name([[maybe_unused]] const Arguments& arguments)
 #define LIBCOMET_LIGHT_KERNEL LIBCOMET_KERNEL
 

@@ -81,6 +81,8 @@ extern "C" std::size_t comet_waits();
 extern "C" void comet_hear_of_calls(void (*hear)(const char* function, const char* kernel));
 /// The stream that this thread's latest launch names.
 extern "C" std::uintptr_t comet_launch_stream();
+/// cuLaunchKernel, by a route that no hook knows.
+extern "C" void* comet_unhooked_launcher();
 /// For programs that do not link to the simulator.
 extern "C" void comet_fail_after(std::size_t calls);
 #pragma GCC visibility pop

@@ -18,6 +18,7 @@ struct CUevent_st {
 struct CUfunc_st {
   int device;
   std::string name;
+  bool is_kernel = false;  ///< A CUkernel, which a launch takes in place of a function.
 };
 
 namespace comet::simulator {

@@ -44,6 +44,18 @@ cudnnStatus_t run(cudnnHandle_t handle, const void* alpha, const void* beta, con
   return value(alpha) == 1 && value(beta) == 0 ? run(handle, kernel, arguments) : CUDNN_STATUS_NOT_SUPPORTED;
 }
 
+bool is_zero_or_one(const void* scalar) { return value(scalar) == 0 || value(scalar) == 1; }
+
+cudnnStatus_t convolve(cudnnHandle_t handle, const void* alpha, const void* beta, const char* kernel,
+                       Arguments arguments) {
+  CUtexObject texture = 0;  // The real library makes them.
+  if (DRIVER(cuTexObjectCreate)(&texture, nullptr, nullptr, nullptr) != 0)
+    return CUDNN_STATUS_EXECUTION_FAILED;
+  arguments.number = value(beta);
+  return value(alpha) == 1 && is_zero_or_one(beta) ? run(handle, kernel, arguments)
+                                                   : CUDNN_STATUS_NOT_SUPPORTED;
+}
+
 void put(const Shape& shape, int* count, int* extents) {
   *count = 4;
   std::copy_n(std::array{shape.n, shape.c, shape.h, shape.w}.begin(), 4, extents);
@@ -122,6 +134,8 @@ cudnnStatus_t cudnnSetConvolution2dDescriptor(Convolution, int, int, int u, int 
   return only_if(u * v * gap_h * gap_w == 1 && mode == CUDNN_CROSS_CORRELATION);
 }
 
+cudnnStatus_t cudnnSetConvolutionGroupCount(Convolution, int groups) { return only_if(groups == 1); }
+
 cudnnStatus_t cudnnSetActivationDescriptor(cudnnActivationDescriptor_t activation, cudnnActivationMode_t mode,
                                            cudnnNanPropagation_t, double) {
   activation->mode = mode;
@@ -143,6 +157,21 @@ cudnnStatus_t cudnnGetPoolingNdDescriptor(cudnnPoolingDescriptor_t, int, cudnnPo
   return *mode = CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING, fine;
 }
 
+cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(Handle, Tensor, Filter, Convolution, Tensor,
+                                                      cudnnConvolutionFwdAlgo_t, size_t* size) {
+  return *size = 0, fine;
+}
+
+/// It tries one algorithm, by a route that no hook sees.
+cudnnStatus_t cudnnFindConvolutionForwardAlgorithmEx(Handle handle, Tensor input, In x, Filter filter, In w,
+                                                     Convolution, Tensor, void* y, int, int* count,
+                                                     cudnnConvolutionFwdAlgoPerf_t* results, void*, size_t) {
+  *count = 1;
+  *results = {};
+  return only_if(comet::simulated::simulated_launch("convolve", handle->stream, {*input, *filter, {x, w, y}},
+                                                    comet::simulated::unhooked_launcher()) == 0);
+}
+
 cudnnStatus_t cudnnGetConvolutionBackwardDataWorkspaceSize(Handle, Filter, Tensor, Convolution, Tensor,
                                                            cudnnConvolutionBwdDataAlgo_t, size_t* size) {
   return *size = 0, fine;
@@ -156,19 +185,19 @@ cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(Handle, Tensor, Ten
 cudnnStatus_t cudnnConvolutionForward(Handle handle, In alpha, Tensor input, In x, Filter filter, In w,
                                       Convolution, cudnnConvolutionFwdAlgo_t, void*, size_t, In beta, Tensor,
                                       void* y) {
-  return run(handle, alpha, beta, "convolve", {*input, *filter, {x, w, y}});
+  return convolve(handle, alpha, beta, "convolve", {*input, *filter, {x, w, y}});
 }
 
 cudnnStatus_t cudnnConvolutionBackwardData(Handle handle, In alpha, Filter filter, In w, Tensor, In dy,
                                            Convolution, cudnnConvolutionBwdDataAlgo_t, void*, size_t, In beta,
                                            Tensor input, void* dx) {
-  return run(handle, alpha, beta, "convolve_data", {*input, *filter, {dx, w, dy}});
+  return convolve(handle, alpha, beta, "convolve_data", {*input, *filter, {dx, w, dy}});
 }
 
 cudnnStatus_t cudnnConvolutionBackwardFilter(Handle handle, In alpha, Tensor input, In x, Tensor, In dy,
                                              Convolution, cudnnConvolutionBwdFilterAlgo_t, void*, size_t,
                                              In beta, Filter filter, void* dw) {
-  return run(handle, alpha, beta, "convolve_filter", {*input, *filter, {x, dw, dy}});
+  return convolve(handle, alpha, beta, "convolve_filter", {*input, *filter, {x, dw, dy}});
 }
 
 cudnnStatus_t cudnnBatchNormalizationForwardTraining(Handle handle, cudnnBatchNormMode_t, In alpha, In beta,
@@ -178,12 +207,13 @@ cudnnStatus_t cudnnBatchNormalizationForwardTraining(Handle handle, cudnnBatchNo
   return run(handle, alpha, beta, "normalise", {*input, {}, {x, y, scale, shift, mean, inverse}, epsilon});
 }
 
-cudnnStatus_t cudnnBatchNormalizationBackward(Handle handle, cudnnBatchNormMode_t, In alpha, In beta, In, In,
-                                              Tensor input, In x, Tensor, In dy, Tensor, void* dx, Tensor,
-                                              In scale, void* d_scale, void* d_shift, double, In mean,
-                                              In inverse) {
+cudnnStatus_t cudnnBatchNormalizationBackward(Handle handle, cudnnBatchNormMode_t, In alpha, In beta,
+                                              In own_alpha, In own_beta, Tensor input, In x, Tensor, In dy,
+                                              Tensor, void* dx, Tensor, In scale, void* d_scale,
+                                              void* d_shift, double, In mean, In inverse) {
+  if (value(own_alpha) != 1 || !is_zero_or_one(own_beta)) return only_if(false);
   return run(handle, alpha, beta, "normalise_backward",
-             {*input, {}, {x, dy, dx, scale, d_scale, d_shift, mean, inverse}});
+             {*input, {}, {x, dy, dx, scale, d_scale, d_shift, mean, inverse}, value(own_beta)});
 }
 
 cudnnStatus_t cudnnActivationForward(Handle handle, cudnnActivationDescriptor_t activation, In alpha,
@@ -251,16 +281,16 @@ cudnnStatus_t cudnnBackendExecute(Handle handle, cudnnBackendDescriptor_t plan,
     return reinterpret_cast<In>(
         node(pack).numbers.at(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS).at(id - ids.begin()));
   };
-  const auto convolve = [&](const char* kernel, int x, int w, int y) {
+  const auto execute = [&](const char* kernel, int x, int w, int y) {
     return run(
         handle, kernel,
         {operation.child(x).shape(), operation.child(w).shape(), {pointer(x), pointer(w), pointer(y)}});
   };
 #define NAMED(name) CUDNN_ATTR_OPERATION_CONVOLUTION_##name
   if (operation.children.contains(NAMED(FORWARD_X)))
-    return convolve("convolve", NAMED(FORWARD_X), NAMED(FORWARD_W), NAMED(FORWARD_Y));
+    return execute("convolve", NAMED(FORWARD_X), NAMED(FORWARD_W), NAMED(FORWARD_Y));
   if (operation.children.contains(NAMED(BWD_DATA_DX)))
-    return convolve("convolve_data", NAMED(BWD_DATA_DX), NAMED(BWD_DATA_W), NAMED(BWD_DATA_DY));
-  return convolve("convolve_filter", NAMED(BWD_FILTER_X), NAMED(BWD_FILTER_DW), NAMED(BWD_FILTER_DY));
+    return execute("convolve_data", NAMED(BWD_DATA_DX), NAMED(BWD_DATA_W), NAMED(BWD_DATA_DY));
+  return execute("convolve_filter", NAMED(BWD_FILTER_X), NAMED(BWD_FILTER_DW), NAMED(BWD_FILTER_DY));
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -8,10 +8,8 @@ namespace comet::simulated {
 
 inline void* driver_symbol(const char* symbol) { return dlsym(dlopen("libcuda.so.1", RTLD_NOW), symbol); }
 
-/// libcomet does not stand between a program and dlvsym.
 inline void* unhooked_launcher() {
-  const auto real_dlsym = reinterpret_cast<decltype(&dlsym)>(dlvsym(RTLD_DEFAULT, "dlsym", "GLIBC_2.2.5"));
-  return real_dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchKernel");
+  return reinterpret_cast<void* (*)()>(driver_symbol("comet_unhooked_launcher"))();
 }
 
 inline void* proc_address(const char* name) {

@@ -16,7 +16,8 @@ float* checked(const Arguments& given, std::size_t index, std::size_t count, Acc
   return static_cast<float*>(const_cast<void*>(given.pointers[index]));
 }
 
-/// The pointers are x, w and y, and the one at `Written` is computed. The image keeps its size.
+/// The pointers are x, w and y, and the one at `Written` is computed, or added to if the number is 1. The
+/// image keeps its size.
 template <std::size_t Written>
 void convolve(const Arguments& given) {
   const Shape& in = given.x;
@@ -25,7 +26,7 @@ void convolve(const Arguments& given) {
   std::array<float*, 3> all{};
   for (std::size_t index = 0; index < 3; ++index)
     all[index] = checked(given, index, counts[index], index == Written ? Access::write : Access::read);
-  std::fill_n(all[Written], counts[Written], 0.0F);
+  if (given.number == 0) std::fill_n(all[Written], counts[Written], 0.0F);
   for (int sample = 0; sample < in.n; ++sample) {
     for (int tap = 0; tap < static_cast<int>(filter.count()); ++tap) {
       const int right = tap % filter.w - filter.w / 2;
@@ -80,6 +81,7 @@ void normalise(const Arguments& given) {
   }
 }
 
+/// It adds to the parameters' gradients if the number is 1.
 void normalise_backward(const Arguments& given) {
   const Shape& shape = given.x;
   const float* x = checked(given, 0, shape.count());
@@ -99,8 +101,8 @@ void normalise_backward(const Arguments& given) {
     each_of_channel(shape, c, [&](std::size_t i) {
       dx[i] = scale[c] * inverse[c] * (dy[i] - (sum + normal(i) * along) / count);
     });
-    d_scale[c] = along;
-    d_shift[c] = sum;
+    d_scale[c] = along + (given.number == 0 ? 0 : d_scale[c]);
+    d_shift[c] = sum + (given.number == 0 ? 0 : d_shift[c]);
   }
 }
 
@@ -155,10 +157,8 @@ void multiply(const Arguments& given) {
 
 template <void (*Body)(const Arguments&)>
 bool enter(const char* name) {
-  const auto run = [](const void* given) {
-    if (simulator::running_thread == 0) Body(*static_cast<const Arguments*>(given));
-  };
-  return simulator::add_kernel(name, {run, sizeof(Arguments)});
+  const auto run = [](const void* given) { Body(*static_cast<const Arguments*>(given)); };
+  return simulator::add_kernel(name, {run, {sizeof(Arguments)}, true});
 }
 
 [[maybe_unused]] const bool entered =
