@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/host/page_pool.hpp"
+#include "runtime/declined.hpp"
 #include "runtime/records/runtime.hpp"
 #include "runtime/tiers/verbatim.hpp"
 
@@ -58,6 +59,8 @@ Verdict Runtime::advance(Record& record, const Buffer& buffer, Step step) {
       apply(record, buffer, step());
     } catch (const Unavailable&) {
       record.keep({Reason::unsupported});
+    } catch (const Declined&) {
+      record.keep({Reason::device_full});
     } catch (const std::exception& error) {
       record.keep({Reason::fault});
       report_.warn("store", std::string("a tensor stays uncompressed: ") + error.what());

@@ -157,9 +157,9 @@ bool Blocks::may_store(const Block& block) const {
   if (!was_full_ && runtime_.ledger().held() < pages_.capacity() / crowding_divisor) return true;
   std::size_t within_reach = pages_.spare();
   std::size_t largest = 0;
-  for (const auto& [address, block] : blocks_) {
-    if (block->range.mapped && !block->pinned) within_reach += block->range.size;
-    if (block->was_described) largest = std::max(largest, block->range.size);
+  for (const auto& [address, each] : blocks_) {
+    if (each->range.mapped && !each->pinned) within_reach += each->range.size;
+    if (each->was_described) largest = std::max(largest, each->range.size);
   }
   return within_reach >= blocks_at_work * largest;
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/declined.hpp"
+
 namespace comet::tap {
 namespace {
 
@@ -24,6 +26,10 @@ constexpr Address first_address = 0x6C0D'0000'0000;
 constexpr std::size_t address_space = std::size_t{1} << 42;
 // cuFuncGetParamInfo came with this one.
 constexpr int oldest_driver = 12040;
+
+struct NoLeeway : OutOfMemory, Declined {
+  NoLeeway() : OutOfMemory("it would take more memory than the program does without libcomet") {}
+};
 
 }  // namespace
 
@@ -85,9 +91,10 @@ std::size_t Pages::spare() const {
   return unused;
 }
 
-// Where ranges are only watched, nothing could make way for the codec's scratch.
+// Where ranges are only watched, nothing could make way for the codec's scratch. A program that frees its
+// buffers after each step has room as the next one begins.
 std::size_t Pages::ceiling() const {
-  return only_watches_ ? SIZE_MAX : plain_ + plain_peak_ / leeway_divisor;
+  return only_watches_ ? SIZE_MAX : std::max(plain_ + plain_peak_ / leeway_divisor, plain_peak_ / 2);
 }
 
 std::size_t Pages::leeway() const {
@@ -286,8 +293,7 @@ void Pages::download(Address source, std::span<std::byte> target) const {
 }
 
 Address Pages::allocate(std::size_t size, bool is_needed) {
-  if (!make_leeway(size) && !is_needed)
-    throw OutOfMemory("it would take more memory than the program does without libcomet");
+  if (!make_leeway(size) && !is_needed) throw NoLeeway();
   Address address = 0;
   int status = 0;
   while ((status = driver_.cuMemAllocAsync(&address, size, stream_)) == cuda::out_of_memory) {

@@ -90,6 +90,7 @@ class Tap {
   void end_backward();
   void note_changes(const Visit& visit, bool succeeded);
   void note_queued_work(const Visit& visit, bool succeeded);
+  [[nodiscard]] bool may_follow_table(const Operation& launch) const;
   [[nodiscard]] bool copies_data(const Operation& operation) const;
 
   const Settings& settings_;

@@ -1,6 +1,7 @@
 // What the driver's entry points share.
 #pragma once
 
+#include <list>
 #include <mutex>
 #include <optional>
 
@@ -47,7 +48,14 @@ struct World {
 
 inline World& world = *new World;  // Tensors outlive static destructors.
 inline Machine& machine = world.machine;
-inline thread_local std::vector<CUctx_st*> context_stack;
+/// A thread's stack outlives its destructors too.
+inline std::vector<CUctx_st*>& new_context_stack() {
+  static auto& stacks = *new std::list<std::vector<CUctx_st*>>;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  return stacks.emplace_back();
+}
+inline thread_local std::vector<CUctx_st*>& context_stack = new_context_stack();
 inline thread_local int capture_mode = 0;
 inline thread_local int unobserved = 0;
 

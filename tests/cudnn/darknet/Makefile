@@ -6,6 +6,7 @@ flags := -O1 -w -DGPU -DCUDNN -include $(here)/stand_ins.h -I$(DARKNET)/include 
 sources := $(filter-out %/compare.c,$(wildcard $(DARKNET)/src/*.c $(DARKNET)/src/*.cu))
 objects := train.c.o $(addsuffix .o,$(notdir $(sources)))
 VPATH := $(here) $(DARKNET)/src
+MAKEFLAGS += --no-builtin-rules
 
 %.c.o: %.c $(here)/stand_ins.h
 	gcc -std=gnu11 -fcommon $(flags) -c $< -o $@
@@ -21,7 +22,7 @@ kernels := $(ROOT)/tests/cudnn/simulated/plain_kernels.hpp
 
 # A launch is the one thing in a kernel's file that is not C++.
 %.cu.o: %.cu $(here)/stand_ins.h $(kernels) $(ROOT)/tests/cuda/simulator/blocks.hpp
-	sed -E 's/(\w+) *<<<(.*)>>>/SIMULATED_LAUNCH(\1, \2)/' $< | \
+	sed -E 's/(\w+) *<<</SIMULATED_LAUNCH(\1, /; s/>>>/)/' $< | \
 	  g++ -std=c++20 $(flags) -I$(ROOT) -include $(kernels) -include math.h -x c++ -c - -o $@
 endif
 

@@ -6,6 +6,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <string>
@@ -20,6 +21,7 @@ inline dim3 blockDim, gridDim;
 
 inline void __syncthreads() { comet::simulator::breach("a plain kernel's threads cannot meet"); }
 inline float atomicAdd(float* sum, float term) { return (*sum += term) - term; }
+inline int min(int one, int other) { return std::min(one, other); }
 // NOLINTEND(readability-identifier-naming,bugprone-reserved-identifier)
 
 namespace comet::simulated {
