@@ -39,9 +39,9 @@ inline bool is_worth_copying(std::size_t source_bytes, std::size_t target_bytes)
 }
 
 /// A light convolution runs on a copy of its weight, which a script may change before backward. Beyond this
-/// share of the result, the copy would take as much room as storing the result does.
-inline bool is_light_weight(std::size_t weight_bytes, std::size_t result_bytes) {
-  return weight_bytes <= result_bytes / 16;
+/// share of the result, its copies would take as much room as storing the result does.
+inline bool are_light_copies(std::size_t copied_bytes, std::size_t result_bytes) {
+  return copied_bytes <= result_bytes / 16;
 }
 
 /// Whether a convolution takes about as long as coding its result would, and reads far less than it writes.

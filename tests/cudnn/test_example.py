@@ -101,7 +101,8 @@ def test_a_cap_that_fails_the_first_step_is_met(train, mode):
     assert "out of memory" in failed.log and not failed.numbers("loss")
     exact = train(mode, "method: lossless", steps=5, SIMULATED_CAPACITY=cap)
     assert exact.results() == plain.results()
-    assert "the device is full" in exact.log
+    tighter = train(mode, "method: lossless", steps=5, SIMULATED_CAPACITY=cap // 2)
+    assert tighter.results() == plain.results() and "the device is full" in tighter.log
     lossy = train(mode, "method: auto", steps=5, SIMULATED_CAPACITY=cap)
     assert lossy.numbers("loss") == pytest.approx(plain.numbers("loss"), rel=0.02)
     assert lossy.of_kind("step")[-1]["saved_bytes"] > 5 * lossy.of_kind("step")[-1]["stored_bytes"]

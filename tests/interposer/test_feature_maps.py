@@ -22,7 +22,7 @@ def bottlenecks(activation=nn.ReLU):
 
 
 def loss(model):
-    return image_loss(model, 16, 16)
+    return image_loss(model, 32, 16)
 
 
 def recomputed(outcome):

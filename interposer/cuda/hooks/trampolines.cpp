@@ -11,6 +11,8 @@
 #include <climits>
 #include <cstdio>
 #include <cstring>
+#include <ctime>
+#include <utility>
 
 #include "interposer/cuda/hooks/hooks.hpp"
 #include "interposer/preload.hpp"
@@ -108,6 +110,7 @@ extern "C" {
 namespace {
 
 constexpr std::uint64_t per_thread_streams = 2;
+constexpr std::time_t seconds_to_start = 3;
 
 std::array<std::atomic<void*>, hooks.size() * routes> reals;
 
@@ -224,9 +227,17 @@ void call_core(const char* entry_point) {
 
 /// The core decides whether the tap runs.
 void start() {
-  static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
-  // Never waits, as this thread may hold the loader's lock. What is allocated meanwhile is left alone.
-  if (pthread_mutex_trylock(&starting) == 0) call_core("comet_cuda_tap_start");
+  static pthread_mutex_t starting = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+  static constinit std::atomic<std::time_t> deadline;
+  // Another thread waits for the outcome, but not for ever: it may hold the loader's lock, which the first one
+  // needs. What it allocates after that is left alone.
+  std::time_t none = 0;
+  deadline.compare_exchange_strong(none, std::time(nullptr) + seconds_to_start);
+  const timespec until{.tv_sec = deadline, .tv_nsec = 0};
+  if (pthread_mutex_timedlock(&starting, &until) != 0) return;
+  static bool has_tried = false;
+  if (!std::exchange(has_tried, true)) call_core("comet_cuda_tap_start");
+  pthread_mutex_unlock(&starting);
 }
 
 /// A cuDNN program that links to the driver may call it before any lookup shows that a device is in use.

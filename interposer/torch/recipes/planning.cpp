@@ -258,6 +258,8 @@ class Binder {
   }
 
   Argument bind_copy(const Object& tensor) {
+    copied_bytes_ += tensor.attr("nbytes"_name).as<std::size_t>();
+    if (kind_ == RecipeKind::light_convolution && !are_light_copies(copied_bytes_, target_.size())) throw Unavailable();
     return add({Source::Kind::copy, plain_alias(tensor).call("clone"_name)});
   }
 
@@ -268,7 +270,6 @@ class Binder {
     const bool is_layers_own = runs_layer(kind_) && is_weight && alias.call("dim"_name).as<int>() > 1;
     if (is_layers_own && kind_ == RecipeKind::light_convolution) {
       fan_in_ = count_of_filter(alias);
-      if (!is_light_weight(size, target_.size())) throw Unavailable();
       return bind_copy(alias);
     }
     if (!is_layers_own && is_worth_copying(size, target_.size())) return bind_copy(alias);
@@ -286,7 +287,7 @@ class Binder {
   Storage& target_;
   std::span<const Object> held_;
   RecipeKind kind_;
-  std::size_t fan_in_ = SIZE_MAX, source_bytes_ = 0;
+  std::size_t fan_in_ = SIZE_MAX, source_bytes_ = 0, copied_bytes_ = 0;
   Program program_;
   std::vector<Source> sources_;
   bool reads_activation_ = false, reads_weight_ = false;
