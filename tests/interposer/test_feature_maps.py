@@ -151,3 +151,22 @@ def test_nothing_is_restored_for_its_shape(pool, layout):
     (shape,) = (place["id"] for place in outcome.places if place["role"] == "shape")
     moments = {moment[0] for moment in outcome.of("detail")[-1]["timeline"] if moment[4] == shape}
     assert "encoded" in moments and "decoded" not in moments
+
+
+def test_a_derived_batch_norm_does_not_shrink_the_next_layers_gradient():
+    def work():
+        model, along, squares = bottlenecks(), 0, 0
+        train(model, loss, 30)
+        weights = [each for each in model.parameters() if each.dim() > 1]
+        for _ in range(10):
+            batch, labels = images(32, 16)
+            with comet_runtime.paused():
+                exact = torch.autograd.grad(F.cross_entropy(model(batch), labels), weights)
+            seen = torch.autograd.grad(F.cross_entropy(model(batch), labels), weights)
+            along += torch.stack([(one * other).sum() for one, other in zip(seen, exact, strict=True)])
+            squares += torch.stack([each.square().sum() for each in exact])
+        return (along / squares).tolist()
+
+    outcome = run(work, "auto")
+    assert "Convolution" in {op for _, op in recomputed(outcome)}
+    assert outcome.value == pytest.approx([1] * 8, abs=0.04)

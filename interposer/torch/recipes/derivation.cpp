@@ -290,6 +290,7 @@ Derivation::Progress Derivation::advance(Storage& target, bool last_call) {
     });
     if (fault) return Progress::failed;
   }
+  if (is_sampled_) program_ = program_.for_lossy_sources();
   label_sources(found.of_sources, chain);
   stage_ = Stage::proved;
   const std::size_t bytes = own_bytes();

@@ -104,6 +104,8 @@ class Binder {
       argument.is_in_list = operand.is_in_list;
       call.arguments.push_back(std::move(argument));
     }
+    if (!is_costly(kind_) && tap().core.settings().method != Method::lossless)
+      call.arguments_if_lossy = with_saved_statistics(call.arguments, step, node);
     program_.calls[index] = std::move(call);
   }
 
@@ -202,6 +204,22 @@ class Binder {
     const Saved* saved = Saved::Class::find(packed);
     if (saved == nullptr || saved->replacement) throw Unavailable();
     return bind_copy(saved->tensor);
+  }
+
+  /// A batch norm that took its statistics from a lossy input would count the error as variance, and shrink its
+  /// result. So it runs as in evaluation, on those that forward saved. Empty for any other step.
+  std::vector<Argument> with_saved_statistics(std::vector<Argument> arguments, const RecipeStep& step,
+                                              const Object& node) {
+    const auto running = std::ranges::find(step.operands, Operand::Kind::scratch, &Operand::kind);
+    if (running == step.operands.end() || !setting_of(node, "training").as<bool>()) return {};
+    // They end in the mean, the variance, `training`, the momentum and epsilon.
+    const std::span last = std::span(arguments).last<5>();
+    last[0] = bind_scratch(node, "result1");
+    last[1] = bind_scratch(node, "result2");
+    if (last[0].kind != Argument::Kind::source || last[1].kind != Argument::Kind::source) throw Unavailable();
+    sources_[last[1].index].object.call("pow_"_name, -2).call("sub_"_name, last[4].value);  // It was 1 / deviation.
+    last[2] = value(Object::from(false));
+    return arguments;
   }
 
   Argument bind_frozen_bias(const Object& node) {

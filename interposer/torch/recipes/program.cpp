@@ -38,6 +38,14 @@ Object storage_of(const Object& tensor) { return tensor.call("untyped_storage"_n
 
 }  // namespace
 
+Program Program::for_lossy_sources() const {
+  Program changed = *this;
+  for (Call& call : changed.calls) {
+    if (!call.arguments_if_lossy.empty()) call.arguments = std::exchange(call.arguments_if_lossy, {});
+  }
+  return changed;
+}
+
 Object Program::run(std::span<const Object> sources, double unknown) const {
   With scope;
   scope.enter(

@@ -26,7 +26,11 @@ struct Program {
     std::vector<Argument> arguments;
     std::uint32_t part = 0;   ///< Which result is taken, if there are several.
     std::size_t readers = 0;  ///< Arguments of later calls that it is.
+    std::vector<Argument> arguments_if_lossy{};  ///< Empty if they are the same.
   };
+
+  /// It gives the same values to within rounding, and no bias once the sources have an error.
+  [[nodiscard]] Program for_lossy_sources() const;
 
   /// The last call's result, which may share memory with a source. It needs `Unseen`.
   [[nodiscard]] Object run(std::span<const Object> sources, double unknown) const;

@@ -122,7 +122,7 @@ std::optional<double> Evidence::solve(const Operator& reader) const {
 double Evidence::amplification(std::span<const std::size_t> lossy, double unknown) const {
   std::vector<Object> noisy = sources;
   for (const std::size_t index : lossy) noisy[index] = with_trial_error(sources[index]);
-  const double error = norm_of(program.run(noisy, unknown).call("sub"_name, real));
+  const double error = norm_of(program.for_lossy_sources().run(noisy, unknown).call("sub"_name, real));
   return error == 0 ? 0 : error / (trial_error * norm_of(real));
 }
 
