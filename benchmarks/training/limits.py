@@ -10,7 +10,7 @@ from typing import Any
 
 from measuring import DOCS, LEAN_MALLOC, WARM_MALLOC, measure, pyplot, replace_table, table
 
-SHARES = (1.1, 0.7, 0.5, 0.3, 0.2, 0.16)  # Of plain training's growth.
+SHARES = (1.1, 0.5, 0.3, 0.17)  # Of plain training's growth.
 PEERS = {
     "plain": ("none",),
     "checkpointing": ("checkpoint",),
@@ -22,10 +22,10 @@ PEERS = {
 STEPS = 7
 
 
-def peer_point(model: str, saving: tuple[str, ...]) -> dict[str, float]:
+def peer_point(job: tuple[object, ...], saving: tuple[str, ...]) -> dict[str, float]:
     """Its peak and its time, each under the `malloc` that is best for that."""
-    warm = measure(model, "--steps", 4, "--saving", *saving, **WARM_MALLOC)
-    lean = measure(model, "--steps", 2, "--saving", *saving, **LEAN_MALLOC)
+    warm = measure(*job, "--steps", 4, "--saving", *saving, **WARM_MALLOC)
+    lean = measure(*job, "--steps", 2, "--saving", *saving, **LEAN_MALLOC)
     return {**lean, "step_s": warm["step_s"]}
 
 
@@ -46,9 +46,11 @@ def plot(peers: dict[str, tuple[float, float]], curves: dict[str, list[tuple[flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="llama")
+    parser.add_argument("--batch", type=int, default=8)
     parser.add_argument("--offload-dir", default=str(DOCS.parent / "build/offload"))
     options = parser.parse_args()
-    peers = {name: peer_point(options.model, saving) for name, saving in PEERS.items()}
+    job = options.model, "--batch", options.batch
+    peers = {name: peer_point(job, saving) for name, saving in PEERS.items()}
     plain = peers["plain"]
 
     def point(result: dict[str, float]) -> tuple[float, float]:
@@ -61,13 +63,13 @@ def main() -> None:
     curves: dict[str, list[tuple[float, float]]] = {}
     sweeps: list[tuple[str, dict[str, Any], tuple[float, ...]]] = [
         ("libcomet", {}, SHARES),
-        ("libcomet with `offload_dir`", {"offload_dir": options.offload_dir}, (SHARES[-1], 0.14)),
+        ("libcomet with `offload_dir`", {"offload_dir": options.offload_dir}, SHARES[-1:]),
     ]
     for name, policy, shares in sweeps:
         for share in shares:
             allowed = share * plain["growth_mib"]
             limit = f"{plain['start_mib'] + allowed:.0f}MiB"
-            result = measure(options.model, "--steps", STEPS, policy={**policy, "memory_limit": limit})
+            result = measure(*job, "--steps", STEPS, policy={**policy, "memory_limit": limit})
             curves.setdefault(name, []).append(point(result))
             rows.append(row(name, f"{allowed:.0f}", result))
     text = table(["Run", "Allowed, MiB", "Peak, MiB", "Step time over plain"], rows)

@@ -20,8 +20,8 @@ PUBLISHED: dict[str, dict[str, Any]] = {
 }
 COMPARED: dict[str, tuple[object, ...]] = {
     "resnet8": ("--learn", "--steps", 300),
-    "resnet50": ("--batch", 8, "--steps", 10),
-    "efficientnet_b0": ("--batch", 8, "--steps", 10),
+    "resnet50": ("--batch", 4, "--steps", 10),
+    "efficientnet_b0": ("--batch", 4, "--steps", 10),
     "small-llama": ("--learn", "--steps", 300),
 }
 # Steps and seeds.

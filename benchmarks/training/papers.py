@@ -27,7 +27,7 @@ def comet() -> None:
     rows = []
     for model, (ratio, before, after) in COMET_PUBLISHED.items():
         plain = measure(model, "--steps", 4, policy=UNCOMPRESSED)
-        ours, places = measure_with_places(model, "--steps", 16, policy={"method": "comet"})
+        ours, places = measure_with_places(model, "--steps", 10, policy={"method": "comet"})
         coded = [place for place in places if place["encoding"] == "lorenzo"]
         rows.append(
             [

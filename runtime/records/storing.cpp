@@ -3,8 +3,8 @@
 #include <stdexcept>
 #include <utility>
 
-#include "runtime/host/page_pool.hpp"
 #include "runtime/declined.hpp"
+#include "runtime/host/page_pool.hpp"
 #include "runtime/records/runtime.hpp"
 #include "runtime/tiers/verbatim.hpp"
 

@@ -59,6 +59,7 @@ comet:
   coefficient: 2
   spatial_correction: true
   lorenzo: false
+  loss: largest
 acgc: {e2: 0.25, interval: 7, window: 3, codec: autoquantz}
 gist:
   precision: fp10

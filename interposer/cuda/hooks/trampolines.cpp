@@ -229,8 +229,8 @@ void call_core(const char* entry_point) {
 void start() {
   static pthread_mutex_t starting = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
   static constinit std::atomic<std::time_t> deadline;
-  // Another thread waits for the outcome, but not for ever: it may hold the loader's lock, which the first one
-  // needs. What it allocates after that is left alone.
+  // Another thread waits for the outcome, but not for ever: it may hold the loader's lock, which the first
+  // one needs. What it allocates after that is left alone.
   std::time_t none = 0;
   deadline.compare_exchange_strong(none, std::time(nullptr) + seconds_to_start);
   const timespec until{.tv_sec = deadline, .tv_nsec = 0};

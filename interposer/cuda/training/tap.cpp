@@ -152,8 +152,8 @@ std::vector<Visit::Touch> Tap::touches_of(const Visit& visit) const {
   return touches;
 }
 
-/// Whether a kernel may reach a buffer by an address that no hook has seen. One that is given nothing but feature
-/// maps does not.
+/// Whether a kernel may reach a buffer by an address that no hook has seen. One that is given nothing but
+/// feature maps does not.
 bool Tap::may_follow_table(const Operation& launch) const {
   constexpr Address largest_count = UINT32_MAX;
   bool has_maps = false;
@@ -176,7 +176,8 @@ void Tap::sample(const std::function<void()>& work) {
 bool Tap::begin(Visit& visit) {
   const Operation& operation = visit.operation;
   std::vector<Visit::Touch> touches = touches_of(visit);
-  const bool is_blind = operation.kind == Kind::launch && visit.outer == nullptr && may_follow_table(operation);
+  const bool is_blind =
+      operation.kind == Kind::launch && visit.outer == nullptr && may_follow_table(operation);
   if (touches.empty() && !operation.is_layer() && !(is_blind && blocks_.has_lazy())) return true;
   if (!blocks_.pages().is_current(true)) {
     if (!touches.empty()) stop("another context uses its memory");

@@ -331,8 +331,8 @@ void Storage::recompute() {
   // The node that needs these comes after two others, whose working set they would add to. In a sampled step,
   // which has the highest peak, even one other is reason to restore them again.
   if (!serves_recipe_ && !Core::Locked(tap().core).sampler().is_sampling()) return;
-  // In a block, a cheap link on the way to a layer's input, such as a norm's result before its scale, is needed
-  // again only after that layer.
+  // In a block, a cheap link on the way to a layer's input, such as a norm's result before its scale, is
+  // needed again only after that layer.
   const bool is_link = serves_recipe_ && tap().may_recompute_blocks && !is_costly(derivation->kind());
   for (const auto& source : restored) {
     const std::shared_ptr<Derivation>& own = source->derivation_;

@@ -206,8 +206,8 @@ class Binder {
     return bind_copy(saved->tensor);
   }
 
-  /// A batch norm that took its statistics from a lossy input would count the error as variance, and shrink its
-  /// result. So it runs as in evaluation, on those that forward saved. Empty for any other step.
+  /// A batch norm that took its statistics from a lossy input would count the error as variance, and shrink
+  /// its result. So it runs as in evaluation, on those that forward saved. Empty for any other step.
   std::vector<Argument> with_saved_statistics(std::vector<Argument> arguments, const RecipeStep& step,
                                               const Object& node) {
     const auto running = std::ranges::find(step.operands, Operand::Kind::scratch, &Operand::kind);
@@ -217,7 +217,8 @@ class Binder {
     last[0] = bind_scratch(node, "result1");
     last[1] = bind_scratch(node, "result2");
     if (last[0].kind != Argument::Kind::source || last[1].kind != Argument::Kind::source) throw Unavailable();
-    sources_[last[1].index].object.call("pow_"_name, -2).call("sub_"_name, last[4].value);  // It was 1 / deviation.
+    sources_[last[1].index].object.call("pow_"_name, -2).call("sub_"_name, last[4].value);  // It was 1 /
+                                                                                            // deviation.
     last[2] = value(Object::from(false));
     return arguments;
   }
@@ -277,7 +278,8 @@ class Binder {
 
   Argument bind_copy(const Object& tensor) {
     copied_bytes_ += tensor.attr("nbytes"_name).as<std::size_t>();
-    if (kind_ == RecipeKind::light_convolution && !are_light_copies(copied_bytes_, target_.size())) throw Unavailable();
+    if (kind_ == RecipeKind::light_convolution && !are_light_copies(copied_bytes_, target_.size()))
+      throw Unavailable();
     return add({Source::Kind::copy, plain_alias(tensor).call("clone"_name)});
   }
 

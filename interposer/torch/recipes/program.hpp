@@ -24,8 +24,8 @@ struct Program {
   struct Call {
     Object function;
     std::vector<Argument> arguments;
-    std::uint32_t part = 0;   ///< Which result is taken, if there are several.
-    std::size_t readers = 0;  ///< Arguments of later calls that it is.
+    std::uint32_t part = 0;                      ///< Which result is taken, if there are several.
+    std::size_t readers = 0;                     ///< Arguments of later calls that it is.
     std::vector<Argument> arguments_if_lossy{};  ///< Empty if they are the same.
   };
 
