@@ -89,7 +89,9 @@ def test_comet_takes_the_momentum_as_an_average_of_gradients():
                 model(x).sum().backward()
                 optimizer.step()
 
-        (place,) = (place for place in run(work, "comet").places if place["module"] == "1")
+        # So fine a bound leaves the gradient as it is.
+        outcome = run(work, {"method": "comet", "comet": {"momentum_fraction": 1e-5}})
+        (place,) = (place for place in outcome.places if place["module"] == "1")
         return place["absolute_bound"]
 
     # Every step has the same gradient, so any average of them is that gradient.
