@@ -17,8 +17,7 @@ from typing import Any
 
 import torch
 from job import resident_mib
-from measuring import environment, table
-from roomy_budget import WARM_MALLOC
+from measuring import WARM_MALLOC, environment, table
 from torch import Tensor, nn
 
 WIDTH = 256

@@ -39,7 +39,7 @@ def compile_blocks(job: Job, activation_budget: float) -> None:
 
 
 def leave_out_weights(job: Job) -> None:
-    """Then a step allocates little but feature maps and their gradients, which is the footprint that Gist counts."""
+    """Then a step allocates little but feature maps and their gradients, as in Gist's footprint."""
     for module in job.model.modules():
         if isinstance(module, torch.nn.Linear):
             module.requires_grad_(False)  # Each step would make its gradient anew.

@@ -92,7 +92,7 @@ def scatter(
     axes: dict[str, Any],
     curves: dict[str, tuple[str, list[tuple[float, float]]]] | None = None,
 ) -> None:
-    """One panel a model, and one point a contender. A panel may also have one contender's curve, with its name."""
+    """One panel a model, and one point a contender. A panel may also have one named curve."""
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     rows = -(-len(panels) // columns)
     figure, grid = pyplot().subplots(

@@ -24,6 +24,7 @@ COMPARED: dict[str, tuple[object, ...]] = {
     "efficientnet_b0": ("--batch", 4, "--steps", 10),
     "small-llama": ("--learn", "--steps", 300),
 }
+PLAIN_AND_AUTO: tuple[dict[str, Any] | None, ...] = None, {}
 # Steps and seeds.
 CHECKED = {"small-llama": (1000, 3), "pretrained-resnet18": (100, 1), "pretrained-gpt2": (30, 1)}
 
@@ -79,7 +80,7 @@ def check() -> None:
     for workload, (steps, seeds) in CHECKED.items():
         options = workload, "--learn", "--steps", steps
         found = measure_all(
-            [((*options, "--seed", seed), policy) for seed in range(seeds) for policy in (None, {})]
+            [((*options, "--seed", seed), policy) for seed in range(seeds) for policy in PLAIN_AND_AUTO]
         )
         plain, ours = found[::2], found[1::2]
         scores = (

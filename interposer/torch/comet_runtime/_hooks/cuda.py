@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-# The driver does not tell this process's context and libraries from other processes. More than this is theirs.
+# The driver does not tell this process's context and libraries from other processes.
+# More than this is theirs.
 _LARGEST_CONTEXT = 1 << 30
 # By device, at the last reading. They belong to the script, and are never reset.
 _peaks: dict[int, int] = {}
