@@ -10,7 +10,7 @@ FIXED_RATE = {"format": "fixed_rate", "min_tensor_size": 4096}
 
 
 def test_the_report_gives_each_places_width_and_that_sets_its_size():
-    places = run(lambda: train(cnn(), image_loss, 4), FIXED_RATE).places
+    places = run(lambda: train(cnn(), image_loss, 4), {**FIXED_RATE, "recompute": "none"}).places
     bounded = [place for place in places if place["encoding"] == "fixed_rate" and place["saved_bytes"] > 1e5]
     assert len(bounded) >= 8
     for place in bounded:
