@@ -170,3 +170,16 @@ def test_a_derived_batch_norm_does_not_shrink_the_next_layers_gradient():
     outcome = run(work, "auto")
     assert "Convolution" in {op for _, op in recomputed(outcome)}
     assert outcome.value == pytest.approx([1] * 8, abs=0.04)
+
+
+def test_a_float16_batch_norm_survives_a_variance_beyond_its_range():
+    def work():
+        model = nn.Sequential(nn.BatchNorm2d(32), nn.Conv2d(32, 4, 1)).half()
+        for scale in (1, 1, 1, 1000):
+            batch = torch.randn(8, 32, 32, 32).half().requires_grad_()
+            with comet_runtime.paused():
+                exact = torch.autograd.grad(model(batch * scale).float().square().mean(), model[1].weight)
+            seen = torch.autograd.grad(model(batch * scale).float().square().mean(), model[1].weight)
+        return relative_error([seen[0].float()], [exact[0].float()])
+
+    assert run(work, "auto").value < 0.2

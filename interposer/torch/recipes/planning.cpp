@@ -21,6 +21,8 @@ using Argument = Program::Argument;
 
 // A source lies a few operators back. What is older has been stored.
 constexpr std::size_t most_recent = 32, most_recent_in_block = 96;
+// Of a batch norm in evaluation. In training, cuDNN takes more.
+constexpr std::int64_t largest_cudnn_batch = 65535;
 
 struct RecentSave {
   Input producer;
@@ -78,6 +80,12 @@ Object setting_of(const Object& node, std::string_view name) {
   if (value && PyTuple_Check(value.get())) return Object::from(signed_integers(value));
   if (!value || !PyLong_CheckExact(value.get())) return value;
   return Object::from(signed_integers(python::make_tuple(value)).front());
+}
+
+/// The first size of a node's first result.
+std::int64_t batch_of(const Object& node) {
+  const Object result = node.attr("_input_metadata"_name).call("__getitem__"_name, 0);
+  return result.attr("shape"_name).as<std::vector<std::int64_t>>().at(0);
 }
 
 /// The values that one output channel has in a layer's weight.
@@ -217,8 +225,10 @@ class Binder {
     last[0] = bind_scratch(node, "result1");
     last[1] = bind_scratch(node, "result2");
     if (last[0].kind != Argument::Kind::source || last[1].kind != Argument::Kind::source) throw Unavailable();
-    sources_[last[1].index].object.call("pow_"_name, -2).call("sub_"_name, last[4].value);  // It was 1 /
-                                                                                            // deviation.
+    const Object variance = sources_[last[1].index].object;                   // So far, 1 over the deviation.
+    if (ValueType::of(variance).type == DType::float16) throw Unavailable();  // It could overflow.
+    if (step.function.starts_with("cudnn") && batch_of(node) > largest_cudnn_batch) throw Unavailable();
+    variance.call("pow_"_name, -2).call("sub_"_name, last[4].value);
     last[2] = value(Object::from(false));
     return arguments;
   }

@@ -51,8 +51,8 @@ void narrow_maps(Evidence& part, std::uint64_t seed) {
   const std::uint64_t start = format::mix64(seed) % static_cast<std::uint64_t>(size - length + 1);
   for (Object* maps : {&part.real, &part.sources.front()})
     *maps = maps->call("narrow"_name, dim, start, length);
-  // cuDNN's batch norm takes no input with gaps.
-  if (dim == 1) part.sources.front() = part.sources.front().call("contiguous"_name);
+  // cuDNN's batch norm takes no input with gaps, and may want it aligned.
+  if (dim == 1) part.sources.front() = part.sources.front().call("clone"_name);
   for (std::size_t index = 1; dim == 1 && index < part.sources.size(); ++index)
     part.sources[index] = part.sources[index].call("narrow"_name, 0, start, length);
   part.is_rounded_alike = false;
