@@ -19,10 +19,10 @@ PUBLISHED: dict[str, dict[str, Any]] = {
     "gist, FP8": {"method": "gist", "gist": {"precision": "fp8"}},
 }
 COMPARED: dict[str, tuple[object, ...]] = {
-    "resnet8": ("--learn", "--steps", 300),
+    "resnet8": ("--learn", "--steps", 120),
     "resnet50": ("--batch", 4, "--steps", 10),
     "efficientnet_b0": ("--batch", 4, "--steps", 10),
-    "small-llama": ("--learn", "--steps", 300),
+    "small-llama": ("--learn", "--steps", 120),
 }
 PLAIN_AND_AUTO: tuple[dict[str, Any] | None, ...] = None, {}
 # Steps and seeds.
@@ -49,6 +49,8 @@ def compare() -> None:
         methods = {
             name: each for name, each in PUBLISHED.items() if "llama" not in workload or "comet" not in name
         }
+        if "--learn" not in options:  # The large models get each method's defaults alone.
+            methods = {name: each for name, each in methods.items() if len(each) == 1}
         policies: dict[str, dict[str, Any] | None] = {"plain": None} if "--learn" in options else {}
         policies.update({"auto": {}, **methods})
         found = dict(zip(policies, measure_all([(arguments, policy) for policy in policies.values()])))
