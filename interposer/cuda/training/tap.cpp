@@ -176,9 +176,9 @@ void Tap::sample(const std::function<void()>& work) {
 bool Tap::begin(Visit& visit) {
   const Operation& operation = visit.operation;
   std::vector<Visit::Touch> touches = touches_of(visit);
-  const bool is_blind =
-      operation.kind == Kind::launch && visit.outer == nullptr && may_follow_table(operation);
-  if (touches.empty() && !operation.is_layer() && !(is_blind && blocks_.has_lazy())) return true;
+  const bool needs_all_pages = operation.kind == Kind::launch && visit.outer == nullptr &&
+                               blocks_.has_lazy() && may_follow_table(operation);
+  if (touches.empty() && !operation.is_layer() && !needs_all_pages) return true;
   if (!blocks_.pages().is_current(true)) {
     if (!touches.empty()) stop("another context uses its memory");
     return true;
@@ -197,7 +197,7 @@ bool Tap::begin(Visit& visit) {
   } catch (const OutOfMemory&) {
     return false;  // The program may go on with a smaller batch.
   }
-  if (is_blind) blocks_.commit();
+  if (needs_all_pages) blocks_.commit();
   if (operation.kind == Kind::backward && !passive_ && sampling_.is_on())
     sample([&] { visit.sampled = sampling_.before(operation); });
   return true;
