@@ -21,8 +21,8 @@ int run_command(const RunOptions& options);
 
 struct ReportOptions {
   std::string path;  ///< Empty for the report directory.
-  bool json = false, csv = false, follow = false, list = false;
-  std::optional<std::string> html, trace;
+  bool json = false, csv = false, follow = false, list = false, each_layer = false;
+  std::optional<std::string> html, trace, memory;
   std::optional<std::uint64_t> rank;
   std::size_t top = 15;
 };

@@ -46,12 +46,12 @@ CLI::Validator whole_number() {
 }
 
 void add_top(CLI::App& app, std::size_t& top) {
-  app.add_option("--top", top, "How many places to list")
+  app.add_option("--top", top, "How many layers to list")
       ->type_name("N")
       ->check(whole_number())
       ->capture_default_str();
   app.add_flag_callback(
-      "--all", [&top] { top = std::numeric_limits<std::size_t>::max(); }, "List every place");
+      "--all", [&top] { top = std::numeric_limits<std::size_t>::max(); }, "List every layer");
 }
 
 void add_run(CLI::App& app, Invocation& in) {
@@ -67,7 +67,7 @@ void add_run(CLI::App& app, Invocation& in) {
 
 void add_report(CLI::App& app, Invocation& in) {
   ReportOptions& options = in.report;
-  CLI::App& report = *in.add(app, "report", "Show what the latest run saved, and what to change",
+  CLI::App& report = *in.add(app, "report", "Show what made up the latest run's peak, and what to change",
                              [&] { return report_command(options); });
   report.add_option("path", options.path, "A report, or a directory of them; default: comet-reports")
       ->type_name("PATH");
@@ -83,6 +83,10 @@ void add_report(CLI::App& app, Invocation& in) {
           "--rank", [&](std::uint64_t rank) { options.rank = rank; }, "Show this rank in place of the worst")
       ->type_name("N")
       ->check(whole_number());
+  add_text(report, "--memory", options.memory,
+           "Estimate the largest batch for this much memory, such as 24GiB; default: the run's device",
+           "SIZE");
+  report.add_flag("--each-layer", options.each_layer, "Give repeated layers a row each");
   add_top(report, options.top);
 }
 

@@ -11,6 +11,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/output.hpp"
+#include "config/load.hpp"
 #include "profiler/reading/analysis.hpp"
 #include "profiler/reading/catalog.hpp"
 #include "profiler/render/render.hpp"
@@ -144,16 +145,20 @@ int report_command(const ReportOptions& options) {
     list_runs(path);
     return 0;
   }
+  const ViewOptions view{.memory = options.memory ? parse_amount(*options.memory, "--memory") : Amount{},
+                         .top = options.top,
+                         .joins_repeats = !options.each_layer,
+                         .width = output_width()};
   const bool as_text = !options.json && !options.csv && !options.html && !options.trace;
   const Run run = options.follow ? follow(path, as_text ? std::cout : std::cerr) : latest_run(path);
   const Rank& shown = rank_to_show(run, options.rank);
   const Run chosen = options.rank ? Run{{shown}} : Run{};
   const Run& listed = options.rank ? chosen : run;
 
-  if (as_text) render_text(std::cout, run, shown, options.top, output_width());
-  if (options.json) std::cout << render_json(run, shown, 2) << '\n';
+  if (as_text) render_text(std::cout, run, shown, view);
+  if (options.json) std::cout << render_json(run, shown, view, 2) << '\n';
   if (options.csv) render_csv(std::cout, listed);
-  if (options.html) write_view(*options.html, [&](std::ostream& out) { render_html(out, run, shown); });
+  if (options.html) write_view(*options.html, [&](std::ostream& out) { render_html(out, run, shown, view); });
   if (options.trace) write_view(*options.trace, [&](std::ostream& out) { render_trace(out, listed); });
   if (options.csv || options.trace) {  // These have no room for notes.
     for (const std::string& note : notes_on(run)) print_paragraph(std::cerr, "cometctl: ", note);

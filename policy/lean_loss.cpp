@@ -37,12 +37,14 @@ std::optional<std::uint64_t> rows_in_loss_block(const LossFacts& loss) {
   return fewest_blocks * rows <= loss.rows ? std::optional(rows) : std::nullopt;
 }
 
-bool stores_probabilities(const Settings& settings, const Choice& choice, std::uint64_t block_bytes) {
+bool stores_probabilities(const Settings& settings, const Choice& choice, std::uint64_t block_bytes,
+                          bool is_pass_lossy) {
   // A limit or a budget that has room promises exact gradients, and a rule's bound was meant for
   // log-probabilities.
-  return settings.method == Method::automatic && !settings.memory_limit.is_set() &&
-         !settings.memory_budget.is_set() && choice.ground == Ground::method &&
-         choice.spec.encoding != Encoding::exact && block_bytes >= settings.min_tensor_size;
+  const bool has_to_fit = settings.memory_limit.is_set() || settings.memory_budget.is_set();
+  return settings.method == Method::automatic && (is_pass_lossy || !has_to_fit) &&
+         choice.ground == Ground::method && choice.spec.encoding != Encoding::exact &&
+         block_bytes >= settings.min_tensor_size;
 }
 
 }  // namespace comet

@@ -32,7 +32,9 @@ std::optional<std::uint64_t> rows_in_loss_block(const LossFacts& loss);
 inline constexpr Role probabilities_role = Role::product;
 
 /// Whether the loss stores those, given what the policy would choose for a block of them. If not, it keeps
-/// the logits themselves, and the gradient keeps its bits.
-bool stores_probabilities(const Settings& settings, const Choice& choice, std::uint64_t block_bytes);
+/// the logits themselves, and the gradient keeps its bits. `is_pass_lossy` says whether the planner has
+/// stored another tensor of this pass with loss.
+bool stores_probabilities(const Settings& settings, const Choice& choice, std::uint64_t block_bytes,
+                          bool is_pass_lossy);
 
 }  // namespace comet

@@ -97,6 +97,7 @@ std::string start_line(const Process& process, const RunInfo& info, const Settin
   json.set("gradient_noise", settings.gradient_noise);
   json.set("min_tensor_size", settings.min_tensor_size);
   json.set("min_ratio", settings.min_ratio);
+  json.set("recomputes_blocks", settings.recompute == Recompute::all);
   return json.text();
 }
 
@@ -138,6 +139,29 @@ std::string detail_line(const DetailEvent& event, bool thinned) {
   json.set("timeline", timeline);
   if (event.kernels) json.set("kernels", kernels_object(*event.kernels));
   return json.text();
+}
+
+std::string memory_line(const MemoryEvent& event) {
+  JsonText json = JsonText::object();
+  json.set("event", "memory");
+  json.set("step", event.peak.step).set("phase", name_of(event.peak.phase));
+  json.set("op", clipped(event.peak.op)).set("module", clipped(event.peak.module));
+  json.set("on_device", event.on_device).set("capacity_bytes", event.capacity);
+  json.set("peak_before_training_bytes", event.peak_before_training);
+  json.set("rest_before_training_bytes", event.rest_before_training);
+  json.set("float32_weight_bytes", event.model.float32_weight_bytes);
+  json.set("optimizer", clipped(event.model.optimizer)).set("optimizer_values", event.model.optimizer_values);
+  json.set("fused", event.model.is_fused).set("sharded", event.model.is_sharded);
+  JsonText names = JsonText::array();
+  JsonText course = JsonText::array();
+  for (const PartNames& part : part_names) names.add(part.key);
+  for (const Footprint& footprint : event.course) {
+    JsonText row = JsonText::array();
+    row.add(to_microsecond(footprint.seconds)).add(footprint.plain_saved_bytes);
+    for (const std::uint64_t bytes : footprint.parts) row.add(bytes);
+    course.add(row);
+  }
+  return json.set("parts", names).set("course", course).text();
 }
 
 std::string sample_line(const SampleEvent& event) {

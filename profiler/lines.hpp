@@ -22,6 +22,7 @@ struct Progress {
 std::string start_line(const Process& process, const RunInfo& info, const Settings& settings);
 std::string step_line(const StepEvent& event, const Progress& progress);
 std::string detail_line(const DetailEvent& event, bool thinned);
+std::string memory_line(const MemoryEvent& event);
 std::string sample_line(const SampleEvent& event);
 std::string warning_line(const std::string& topic, const std::string& message, std::uint64_t step);
 std::string exit_line(const ExitEvent& event, const Progress& progress);

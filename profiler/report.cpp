@@ -13,6 +13,7 @@
 #include "profiler/lines.hpp"
 #include "profiler/log.hpp"
 #include "profiler/process.hpp"
+#include "profiler/summary.hpp"
 #include "profiler/thinning.hpp"
 #include "profiler/units.hpp"
 
@@ -41,7 +42,7 @@ struct Report::State {
   Clock::time_point start;
   std::optional<LineFile> file;
   Progress progress;
-  StepEvent last_step;
+  Summary summary;
   std::uint64_t largest_saved = 0, largest_stored = 0;
   Thinner steps{1000}, samples{250}, alarms{250}, details{128};
 
@@ -79,33 +80,12 @@ struct Report::State {
     return steps.pass() || record;
   }
 
-  [[nodiscard]] std::string bytes_summary() const {
-    const StepEvent& step = last_step;
-    if (step.step == 0) return "tensors were saved, but backward never ran";
-    const std::string saved =
-        "step " + std::to_string(step.step) + " saved " + format_bytes(step.saved_bytes);
-    if (step.estimated_bytes) {
-      return saved + "; auto would store about " + format_bytes(*step.estimated_bytes) + " (ratio " +
-             format_ratio(step.saved_bytes, *step.estimated_bytes) + ")";
-    }
-    return saved + ", stored in " + format_bytes(step.stored_bytes) + " (ratio " +
-           format_ratio(step.saved_bytes, step.stored_bytes) + ", policy " + settings.source + ")";
-  }
-
-  [[nodiscard]] std::string summary(const ExitEvent& event) const {
+  [[nodiscard]] std::string last_words(const ExitEvent& event) const {
     const std::string rank = process.world_size > 1 ? "rank " + std::to_string(process.rank) + ": " : "";
-    std::string text = rank + bytes_summary();
+    std::string text = rank + summary.peak_line(progress);
     if (process.rank != 0) return text;  // One line each is enough from the other ranks.
-    const double spent =
-        event.encode_seconds + event.decode_seconds + event.sampling_seconds + event.recompute_seconds;
-    const std::string recomputing =
-        event.recompute_seconds > 0 ? ", recomputing " + format_seconds(event.recompute_seconds) : "";
-    text += "\n" + format_count(event.steps, "step") + " in " + format_seconds(progress.seconds) + ", " +
-            format_percent(spent, progress.seconds) + " of it here (encode " +
-            format_seconds(event.encode_seconds) + ", decode " + format_seconds(event.decode_seconds) +
-            ", sampling " + format_seconds(event.sampling_seconds) + recomputing + "); peak memory " +
-            format_bytes(progress.peak_bytes);
-    if (file) text += "\nfor each layer, and advice: cometctl report " + shell_word(file->path());
+    text += "\n" + summary.details(event, progress, settings.source);
+    if (file) text += "\nfor the whole peak, and advice: cometctl report " + shell_word(file->path());
     return text;
   }
 };
@@ -146,7 +126,7 @@ void Report::open() {
 
 void Report::write(const StepEvent& event) {
   State& s = *state_;
-  s.last_step = event;
+  s.summary.note(event);
   s.progress.total_saved_bytes += event.saved_bytes;
   s.progress.total_stored_bytes += event.stored_bytes;
   s.with_file([&](LineFile& file) {
@@ -168,6 +148,13 @@ void Report::write(const DetailEvent& event) {
   });
 }
 
+void Report::write(const MemoryEvent& event) {
+  state_->summary.note(event);
+  state_->with_file([&](LineFile& file) { file.append(memory_line(event)); });
+}
+
+std::uint64_t Report::peak_bytes() const { return state_->progress.peak_bytes; }
+
 void Report::write(const SampleEvent& event) {
   state_->with_file([&](LineFile& file) {
     if ((event.action.empty() ? state_->samples : state_->alarms).pass()) file.append(sample_line(event));
@@ -178,7 +165,7 @@ void Report::warn(const std::string& topic, const std::string& message) {
   State& s = *state_;
   if (s.warned.size() >= max_warnings || !s.warned.insert(topic).second) return;
   log(Level::warning, message);
-  std::string line = warning_line(topic, message, s.last_step.step);
+  std::string line = warning_line(topic, message, s.summary.last_step().step);
   if (s.opened) {
     s.with_file([&](LineFile& file) { file.append(line); });
   } else {
@@ -191,7 +178,7 @@ void Report::close(const ExitEvent& event) {
   if (!s.opened || std::exchange(s.closed, true)) return;
   s.now();
   s.with_file([&](LineFile& file) { file.append(exit_line(event, s.progress)); });
-  log(Level::info, s.summary(event));
+  log(Level::info, s.last_words(event));
   s.file.reset();
 }
 

@@ -7,6 +7,7 @@
 
 #include "config/settings.hpp"
 #include "profiler/events.hpp"
+#include "profiler/footprint.hpp"
 
 namespace comet {
 
@@ -32,6 +33,9 @@ class Report {
   /// Whether to collect a DetailEvent for this step. Few enough that the file stays bounded.
   [[nodiscard]] bool wants_detail(std::uint64_t step) const;
   void write(const DetailEvent& event);
+  void write(const MemoryEvent& event);
+  /// The process's peak, as of the last step that went into a file. It makes no system call.
+  [[nodiscard]] std::uint64_t peak_bytes() const;
   void write(const SampleEvent& event);
   /// Logs and records the first warning of each `topic`.
   void warn(const std::string& topic, const std::string& message);

@@ -3,21 +3,12 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <span>
 #include <unordered_map>
 #include <unordered_set>
 
 namespace comet {
 namespace {
-
-void add_to(PlaceEvent& sum, const PlaceEvent& place) {
-  sum.tensors += place.tensors;
-  sum.saved_bytes += place.saved_bytes;
-  sum.stored_bytes += place.stored_bytes;
-  sum.encode_seconds += place.encode_seconds;
-  sum.decode_seconds += place.decode_seconds;
-  if (place.estimated_bytes) sum.estimated_bytes = sum.estimated_bytes.value_or(0) + *place.estimated_bytes;
-  if (place.noise_share) sum.noise_share = sum.noise_share.value_or(0) + *place.noise_share;
-}
 
 void bound_places(std::vector<PlaceEvent>& places) {
   if (places.size() <= max_places) return;
@@ -72,6 +63,31 @@ void bound_timeline(std::vector<Moment>& timeline) {
 }
 
 }  // namespace
+
+void add_to(PlaceEvent& sum, const PlaceEvent& place) {
+  sum.tensors += place.tensors;
+  sum.saved_bytes += place.saved_bytes;
+  sum.stored_bytes += place.stored_bytes;
+  sum.encode_seconds += place.encode_seconds;
+  sum.decode_seconds += place.decode_seconds;
+  if (place.estimated_bytes) sum.estimated_bytes = sum.estimated_bytes.value_or(0) + *place.estimated_bytes;
+  if (place.noise_share) sum.noise_share = sum.noise_share.value_or(0) + *place.noise_share;
+}
+
+std::vector<Footprint> bounded(std::vector<Footprint> course) {
+  if (course.size() <= max_footprints) return course;
+  constexpr std::size_t stretches = max_footprints / 2;
+  std::vector<Footprint> shorter;
+  for (std::size_t index = 0; index < stretches; ++index) {
+    const std::span stretch(course.data() + index * course.size() / stretches,
+                            course.data() + (index + 1) * course.size() / stretches);
+    const auto highest = std::ranges::max_element(stretch, {}, &Footprint::total);
+    const auto highest_plain = std::ranges::max_element(stretch, {}, &Footprint::plain_total);
+    shorter.push_back(*std::min(highest, highest_plain));
+    if (highest != highest_plain) shorter.push_back(*std::max(highest, highest_plain));
+  }
+  return shorter;
+}
 
 DetailEvent bounded(DetailEvent detail) {
   bound_places(detail.places);

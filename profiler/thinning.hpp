@@ -3,8 +3,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "profiler/events.hpp"
+#include "profiler/footprint.hpp"
 
 namespace comet {
 
@@ -32,6 +34,14 @@ inline constexpr std::size_t max_kernels = 8000;
 inline constexpr std::size_t max_kernel_names = 1000;
 /// The `module` of the rows that sum up the places beyond `max_places`.
 inline constexpr const char* other_places = "(other places)";
+
+/// Adds the counts, bytes and times of `place`.
+void add_to(PlaceEvent& sum, const PlaceEvent& place);
+
+/// Of one phase of a step.
+inline constexpr std::size_t max_footprints = 160;
+/// At most `max_footprints` of them. Each stretch keeps its highest, with libcomet and without.
+std::vector<Footprint> bounded(std::vector<Footprint> course);
 
 /// Keeps the largest places and the whole lives of the largest tensors. Byte totals and peaks do not change.
 DetailEvent bounded(DetailEvent detail);

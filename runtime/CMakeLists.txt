@@ -11,6 +11,8 @@ target_sources(comet_runtime PRIVATE records/candidates.cpp records/cost_meter.c
                                      records/in_flight.cpp records/ledger.cpp records/misses.cpp records/mover.cpp
                                      records/record.cpp records/runtime.cpp records/storing.cpp)
 
+target_sources(comet_runtime PRIVATE peak/attribution.cpp peak/gauges.cpp peak/peak_watch.cpp)
+
 target_sources(comet_runtime PRIVATE sampling/backlog.cpp sampling/pass_notes.cpp sampling/sampler.cpp)
 
 target_sources(comet_runtime PRIVATE graph/call_sites.cpp graph/checkpoints.cpp graph/step_graph.cpp)

@@ -108,6 +108,7 @@ void Core::after_fork(bool in_child) noexcept {
     report_.forget_parent();
     runtime_.tiers().restart_in_child();
     runtime_.ledger().restart_totals();
+    peak_watch_.emplace(runtime_, policy_, report_);
   }
   pool_.mutex().unlock();
   forgotten_mutex_.unlock();

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <cstdint>
 #include <mutex>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "config/settings.hpp"
@@ -12,6 +14,7 @@
 #include "runtime/host/host_device.hpp"
 #include "runtime/host/page_pool.hpp"
 #include "runtime/host/workers.hpp"
+#include "runtime/peak/peak_watch.hpp"
 #include "runtime/records/runtime.hpp"
 #include "runtime/sampling/sampler.hpp"
 
@@ -29,6 +32,7 @@ class Core {
 
     [[nodiscard]] Runtime& runtime() const { return core_.runtime_; }
     [[nodiscard]] Sampler& sampler() const { return core_.sampler_; }
+    [[nodiscard]] PeakWatch& peak_watch() const { return *core_.peak_watch_; }
     [[nodiscard]] Policy& policy() const { return core_.policy_; }
     [[nodiscard]] Report& report() const { return core_.report_; }
     /// Ignored in a forked child, where the parent's OpenMP threads no longer exist.
@@ -75,6 +79,7 @@ class Core {
   Policy policy_;
   Runtime runtime_;
   Sampler sampler_;
+  std::optional<PeakWatch> peak_watch_{std::in_place, runtime_, policy_, report_};  ///< Made anew in a child.
 };
 
 }  // namespace comet

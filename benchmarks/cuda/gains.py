@@ -21,9 +21,9 @@ def row_for(name: str, *command: object) -> list[str]:
     plain, exact, usual = (run(*map(str, command), policy=each) for each in (None, "method: lossless", ""))
     if exact.results() != plain.results():
         raise SystemExit(f"{name}: lossless training differs from plain training")
-    advice = json.loads(usual.cometctl("--json"))["advice"]
+    remarks = json.loads(usual.cometctl("--json"))["remarks"]
     ruled = [
-        run(*map(str, command), policy=each["policy"]) for each in advice if "own kernels" in each["text"]
+        run(*map(str, command), policy=each["policy"]) for each in remarks if each["kind"] == "own_kernels"
     ]
     gains = [f"{plain.peak / each.peak:.1f}x" for each in (exact, usual, *ruled)]
     return [name, f"{plain.peak / 1024:,.0f} KiB", *gains, *[""] * (1 - len(ruled))]

@@ -38,6 +38,26 @@ def compile_blocks(job: Job, activation_budget: float) -> None:
     job.optimizer.zero_grad()
 
 
+def with_optimizer(job: Job, variant: str) -> Job:
+    """The same method and settings, fused or with its state in 8 bits."""
+    (group,) = job.optimizer.param_groups
+    settings = {name: group[name] for name in ("lr", "momentum", "weight_decay") if name in group}
+    kind = type(job.optimizer)
+    if variant == "fused":
+        return job._replace(optimizer=kind(group["params"], fused=True, **settings))  # type: ignore[call-arg]
+    import bitsandbytes
+
+    narrow_kind = getattr(bitsandbytes.optim, f"{kind.__name__}8bit")
+    return job._replace(optimizer=narrow_kind(group["params"], **settings))
+
+
+def cast_to_bfloat16(job: Job) -> None:
+    def cast_images(_: object, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return tuple(each.bfloat16() if each.is_floating_point() else each for each in inputs)
+
+    job.model.bfloat16().register_forward_pre_hook(cast_images)
+
+
 def leave_out_weights(job: Job) -> None:
     """Then a step allocates little but feature maps and their gradients, as in Gist's footprint."""
     for module in job.model.modules():
@@ -73,6 +93,9 @@ def main() -> None:
         "--saving", choices=("none", "checkpoint", "bf16", "cpu", "partition"), default="none"
     )
     parser.add_argument("--activation-budget", type=float, default=1, help="for the compiler's partitioner")
+    parser.add_argument("--accumulate", type=int, default=1, metavar="PASSES", help="in each step")
+    parser.add_argument("--optimizer", choices=("fused", "8bit"), help="8bit needs bitsandbytes")
+    parser.add_argument("--bfloat16", action="store_true", help="keep the weights in it")
     parser.add_argument("--learn", action="store_true", help="follow a schedule, then measure the score")
     parser.add_argument("--noise", type=int, default=0, metavar="BATCHES", help="measure it at the end")
     parser.add_argument(
@@ -86,6 +109,10 @@ def main() -> None:
     torch.manual_seed(options.seed)
     build, batch = WORKLOADS[options.workload]
     job = build(options.batch or batch)
+    if options.bfloat16:
+        cast_to_bfloat16(job)
+    if options.optimizer:
+        job = with_optimizer(job, options.optimizer)
     if options.saving == "checkpoint":
         for block in job.blocks:
             block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
@@ -109,9 +136,10 @@ def main() -> None:
             return
         start = time.perf_counter()
         job.optimizer.zero_grad(set_to_none=not options.maps_only)
-        with hooks.get(options.saving, contextlib.nullcontext()):
-            loss = job.loss()
-        loss.backward()
+        for _ in range(options.accumulate):
+            with hooks.get(options.saving, contextlib.nullcontext()):
+                loss = job.loss()
+            loss.backward()
         job.optimizer.step()
         schedule.step()
         seconds.append(time.perf_counter() - start)
@@ -122,7 +150,6 @@ def main() -> None:
         "start_mib": before,
         "growth_mib": resident_mib("VmHWM") - before,
         "step_s": statistics.median((seconds[1:] or seconds)[-5:]),
-        "second_step_s": seconds[:2][-1],
         "total_s": sum(seconds),
     }
     if library := sys.modules.get("comet_runtime"):

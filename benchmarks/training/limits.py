@@ -8,7 +8,7 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from measuring import DOCS, LEAN_MALLOC, WARM_MALLOC, measure, pyplot, replace_table, table
+from measuring import DOCS, LIBCOMET_STEPS, grown_since, measure, measure_peer, pyplot, replace_table, table
 
 SHARES = (1.1, 0.5, 0.3, 0.17)  # Of plain training's growth.
 PEERS = {
@@ -18,15 +18,6 @@ PEERS = {
     "`activation_memory_budget` 0.5": ("partition", "--activation-budget", "0.5"),
     "`activation_memory_budget` 0.1": ("partition", "--activation-budget", "0.1"),
 }
-# The last five include two at most that libcomet samples.
-STEPS = 7
-
-
-def peer_point(job: tuple[object, ...], saving: tuple[str, ...]) -> dict[str, float]:
-    """Its peak and its time, each under the `malloc` that is best for that."""
-    warm = measure(*job, "--steps", 4, "--saving", *saving, **WARM_MALLOC)
-    lean = measure(*job, "--steps", 2, "--saving", *saving, **LEAN_MALLOC)
-    return {**lean, "step_s": warm["step_s"]}
 
 
 def plot(peers: dict[str, tuple[float, float]], curves: dict[str, list[tuple[float, float]]]) -> None:
@@ -50,7 +41,7 @@ def main() -> None:
     parser.add_argument("--offload-dir", default=str(DOCS.parent / "build/offload"))
     options = parser.parse_args()
     job = options.model, "--batch", options.batch
-    peers = {name: peer_point(job, saving) for name, saving in PEERS.items()}
+    peers = {name: measure_peer(*job, "--saving", *saving) for name, saving in PEERS.items()}
     plain = peers["plain"]
 
     def point(result: dict[str, float]) -> tuple[float, float]:
@@ -69,7 +60,8 @@ def main() -> None:
         for share in shares:
             allowed = share * plain["growth_mib"]
             limit = f"{plain['start_mib'] + allowed:.0f}MiB"
-            result = measure(*job, "--steps", STEPS, policy={**policy, "memory_limit": limit})
+            result = measure(*job, "--steps", LIBCOMET_STEPS, policy={**policy, "memory_limit": limit})
+            result = grown_since(plain["start_mib"], result)
             curves.setdefault(name, []).append(point(result))
             rows.append(row(name, f"{allowed:.0f}", result))
     text = table(["Run", "Allowed, MiB", "Peak, MiB", "Step time over plain"], rows)

@@ -18,6 +18,8 @@ LIBRARY = Path(os.environ.get("LIBCOMET_BUILD_DIR", HERE.parents[1] / "build"), 
 # glibc never gives memory back, so that no page faults twice; or it gives each tensor back at once.
 WARM_MALLOC: dict[str, Any] = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 LEAN_MALLOC: dict[str, Any] = {"MALLOC_MMAP_THRESHOLD_": "131072"}
+# Bounds have settled by then, and the last five steps include at most two that libcomet samples.
+LIBCOMET_STEPS = 10
 
 
 def command_of(*arguments: object) -> list[str]:
@@ -36,25 +38,52 @@ def environment(policy: dict[str, Any] | None, **variables: str) -> Iterator[dic
         yield {**os.environ, **variables}
 
 
-def measure_with_places(
-    *arguments: object, policy: dict[str, Any] | None = None, **variables: str
-) -> tuple[dict[str, float], list[dict[str, Any]]]:
-    """The job's figures, and the places of the last step that its report details."""
-    command = command_of(*arguments)
-    with environment(policy, **variables) as env:
-        done = subprocess.run(command, env=env, capture_output=True, text=True)
-        reports = Path(env["LIBCOMET_REPORT_DIR"]).glob("*.jsonl") if policy is not None else ()
-        events = [json.loads(line) for report in reports for line in report.read_text().splitlines()]
+def _run(command: list[str], env: dict[str, str] | None = None) -> str:
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
-    result: dict[str, float] = json.loads(done.stdout.splitlines()[-1])
-    print(*arguments, policy or "", result, file=sys.stderr, flush=True)
-    details = [event["places"] for event in events if event["event"] == "detail"]
-    return result, details[-1] if details else []
+    return done.stdout
+
+
+def summary_of(reports: object, *options: str) -> dict[str, Any]:
+    found: dict[str, Any] = json.loads(
+        _run([str(LIBRARY.with_name("cometctl")), "report", "--json", str(reports), *options])
+    )
+    return found
+
+
+def measure_in(env: dict[str, str], *arguments: object) -> dict[str, float]:
+    result: dict[str, float] = json.loads(_run(command_of(*arguments), env).splitlines()[-1])
+    print(*arguments, result, file=sys.stderr, flush=True)
+    return result
+
+
+def measure_with_summary(
+    *arguments: object, policy: dict[str, Any]
+) -> tuple[dict[str, float], dict[str, Any]]:
+    """The job's own figures, and what `cometctl report --json` says of it."""
+    with environment(policy) as env:
+        return measure_in(env, *arguments), summary_of(env["LIBCOMET_REPORT_DIR"])
 
 
 def measure(*arguments: object, policy: dict[str, Any] | None = None, **variables: str) -> dict[str, float]:
-    return measure_with_places(*arguments, policy=policy, **variables)[0]
+    with environment(policy, **variables) as env:
+        return measure_in(env, *arguments)
+
+
+def measure_peer(*arguments: object) -> dict[str, float]:
+    """A job without libcomet: its peak and its time, each under the `malloc` that is best for that."""
+    warm = measure(*arguments, "--steps", 4, **WARM_MALLOC)
+    lean = measure(*arguments, "--steps", 2, **LEAN_MALLOC)
+    return {**lean, "step_s": warm["step_s"], "timed_growth_mib": warm["growth_mib"]}
+
+
+def grown_since(start_mib: float, result: dict[str, float]) -> dict[str, float]:
+    """Counts its growth from a plain run's start, if that is lower.
+
+    libcomet keeps pages warm that loading has freed, and training would seem to get them for nothing.
+    """
+    return {**result, "growth_mib": result["growth_mib"] + max(result["start_mib"] - start_mib, 0)}
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from measuring import DOCS, measure, measure_with_places, replace_table, table
+from measuring import DOCS, measure, measure_with_summary, replace_table, table
 
 PAGE = DOCS / "methods.md"
 # The ratio on convolutions' activations, and the peak in GB without and with COMET.
@@ -27,8 +27,8 @@ def comet() -> None:
     rows = []
     for model, (ratio, before, after) in COMET_PUBLISHED.items():
         plain = measure(model, "--steps", 4, policy=UNCOMPRESSED)
-        ours, places = measure_with_places(model, "--steps", 10, policy={"method": "comet"})
-        coded = [place for place in places if place["encoding"] == "lorenzo"]
+        ours, summary = measure_with_summary(model, "--steps", 10, policy={"method": "comet"})
+        coded = [place for place in summary["places"] if place["encoding"] == "lorenzo"]
         rows.append(
             [
                 model,
@@ -47,7 +47,10 @@ def acgc() -> None:
     """Beside each layer's bits are those that `auto` gives the same tensor, with no recipe."""
     options = "resnet8", "--learn", "--steps", 128
     bounded, predicted, measured = (
-        {(place["module"], place["op"]): place for place in measure_with_places(*options, policy=policy)[1]}
+        {
+            (place["module"], place["op"]): place
+            for place in measure_with_summary(*options, policy=policy)[1]["places"]
+        }
         for policy in (
             {"method": "acgc"},
             {"method": "acgc", "acgc": {"codec": "autocusz"}},

@@ -103,7 +103,7 @@ def _text(model: Any, encode: Callable[[str], Any], batch: int, length: int, rat
 
     return Job(
         model.train(),
-        torch.optim.AdamW(model.parameters(), rate),
+        torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], rate),
         lambda: loss_on(train[torch.randint(len(train), (batch,))]),
         _children(model, "LlamaDecoderLayer", "GPT2Block"),
         lambda: sum(float(loss_on(rows)) * len(rows) for rows in test.split(8)) / len(test),
@@ -118,18 +118,20 @@ def _llama(layers: int, width: int, length: int, batch: int) -> Job:
     return _text(model, str.encode, batch, length, 2e-3)
 
 
-def _pretrained_gpt2(batch: int) -> Job:
+def _pretrained(name: str, length: int, rate: float, batch: int, lora: bool = False) -> Job:
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    name = "distilbert/distilgpt2"
-    return _text(
-        AutoModelForCausalLM.from_pretrained(name),
-        AutoTokenizer.from_pretrained(name).encode,
-        batch,
-        64,
-        5e-5,
-    )
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    for weight in model.parameters():
+        weight.data = weight.data.clone()  # Mapped from their file, they would count as growth.
+    if lora:
+        from peft import LoraConfig, get_peft_model
 
+        model = get_peft_model(model, LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"))
+    return _text(model, AutoTokenizer.from_pretrained(name).encode, batch, length, rate)
+
+
+_GPT2, _SMOLLM = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # Each with its usual batch size.
 WORKLOADS: dict[str, tuple[Callable[[int], Job], int]] = {
@@ -142,5 +144,7 @@ WORKLOADS: dict[str, tuple[Callable[[int], Job], int]] = {
     "resnet8": (_resnet8, 64),
     "small-llama": (functools.partial(_llama, 2, 96, 64), 16),
     "pretrained-resnet18": (_pretrained_resnet18, 32),
-    "pretrained-gpt2": (_pretrained_gpt2, 4),
+    "pretrained-gpt2": (functools.partial(_pretrained, _GPT2, 64, 5e-5), 4),
+    "distilgpt2": (functools.partial(_pretrained, _GPT2, 256, 2e-5), 4),
+    "smollm-lora": (functools.partial(_pretrained, _SMOLLM, 512, 2e-4, lora=True), 2),
 }

@@ -12,7 +12,7 @@ target_sources(comet_torch_tap PRIVATE sampling/nested.cpp sampling/partial.cpp)
 target_sources(comet_torch_tap PRIVATE recipes/derivation.cpp recipes/planning.cpp recipes/program.cpp recipes/proofs.cpp)
 target_sources(comet_torch_tap PRIVATE compiled/fx_nodes.cpp compiled/packed.cpp compiled/plans.cpp)
 target_sources(comet_torch_tap PRIVATE memory/allocator.cpp memory/cuda_devices.cpp memory/device_memory.cpp
-                                       memory/imports.cpp memory/last_resort.cpp)
+                                       memory/footprint.cpp memory/imports.cpp memory/last_resort.cpp)
 
 target_link_libraries(comet_torch_tap PRIVATE comet_runtime comet_cuda)
 target_include_directories(comet_torch_tap SYSTEM PRIVATE ${Python3_INCLUDE_DIRS})

@@ -12,6 +12,7 @@
 #include "interposer/torch/hooks/labels.hpp"
 #include "interposer/torch/hooks/saved.hpp"
 #include "interposer/torch/hooks/tap.hpp"
+#include "interposer/torch/memory/footprint.hpp"
 #include "interposer/torch/pass_request.hpp"
 #include "interposer/torch/pytorch/unseen.hpp"
 #include "interposer/torch/sampling/sampling.hpp"
@@ -151,11 +152,13 @@ class BackwardPass {
     }
     kind_ = Kind::step;
     ++tap().running_passes;
-    if (!can_sample) return;
-    start_probe(request);
+    if (can_sample) start_probe(request);
+    const bool is_sampled = can_sample && Core::Locked(tap().core).sampler().is_sampling();
     // A sample runs code and fills buffers that the process has not needed yet.
-    if (Core::Locked(tap().core).sampler().is_sampling()) tap().core.pool().discard_warm();
-    absence_.begin();
+    if (is_sampled) tap().core.pool().discard_warm();
+    const Wanted wanted = Core::Locked(tap().core).peak_watch().begin_backward(is_sampled);
+    observe_memory(wanted);
+    if (can_sample) absence_.begin();
   }
 
   static void conclude(bool is_complete) {
@@ -164,6 +167,8 @@ class BackwardPass {
     try {
       probe = finish_probe();
       read_memory();
+      const Wanted wanted = Core::Locked(tap().core).peak_watch().end_backward();
+      observe_memory(wanted);
     } catch (const std::exception&) {
       end_in_core(false, 0);
       throw;

@@ -15,6 +15,7 @@
 #include "interposer/torch/hooks/unpack.hpp"
 #include "interposer/torch/loss.hpp"
 #include "interposer/torch/memory/allocator.hpp"
+#include "interposer/torch/memory/footprint.hpp"
 #include "interposer/torch/python/module.hpp"
 #include "interposer/torch/pytorch/unseen.hpp"
 #include "interposer/torch/recipes/planning.hpp"
@@ -65,6 +66,11 @@ void use_pool() {
 }
 
 void finish() {
+  {
+    const std::lock_guard guard(tap().lock);
+    const Wanted wanted = Core::Locked(core()).peak_watch().finish();
+    observe_memory(wanted);
+  }
   const python::WithoutGil writing;
   const Core::Locked locked(core());
   if (locked.runtime().ledger().totals().steps > 0) locked.runtime().warn_of_unmatched_rules();

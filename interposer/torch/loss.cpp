@@ -1,5 +1,6 @@
 #include "interposer/torch/loss.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <mutex>
@@ -89,6 +90,13 @@ std::optional<LossFacts> facts_of(const Call& call) {
                    .is_queued = device.is_cuda()};
 }
 
+bool has_lost_to_fit(const Runtime& runtime) {
+  const auto is_lossy_record = [](const auto& each) {
+    return each.second.stored() != nullptr && each.second.means == Means::lossy_coding;
+  };
+  return runtime.has_to_fit() && std::ranges::any_of(runtime.records(), is_lossy_record);
+}
+
 std::optional<LossPlan> plan_for(const Call& call) {
   const auto facts = facts_of(call);
   const auto rows = facts ? rows_in_loss_block(*facts) : std::nullopt;
@@ -107,7 +115,8 @@ std::optional<LossPlan> plan_for(const Call& call) {
   const std::uint64_t count = *rows * facts->classes;
   const Choice choice = core.policy().choose(type, count, readers, 0, {.is_queued = facts->is_queued});
   const bool is_lossy =
-      !site.feeds_loss && stores_probabilities(tap().core.settings(), choice, count * facts->value_size);
+      !site.feeds_loss && stores_probabilities(tap().core.settings(), choice, count * facts->value_size,
+                                               has_lost_to_fit(core.runtime()));
   return LossPlan{*rows, is_lossy, &site, node};
 }
 
@@ -126,9 +135,11 @@ Object lean_loss(const Object& arguments) {
   std::optional<LossPlan> plan;
   tap().run_guarded([&] {
     // PyTorch's own loss holds two more tensors of this size as backward starts.
-    Core::Locked(tap().core).runtime().expect(2 * call.logits.attr("nbytes"_name).as<std::uint64_t>());
+    const auto spared = 2 * call.logits.attr("nbytes"_name).as<std::uint64_t>();
+    Core::Locked(tap().core).runtime().expect(spared);
     make_fit();
     plan = plan_for(call);
+    if (plan) Core::Locked(tap().core).peak_watch().expect(spared);
   });
   if (!plan) return Object::none();
   return loss_package().call("cross_entropy"_name, python::Class<LossPlan>::create(*plan), call.logits,

@@ -27,7 +27,9 @@ void Headroom::note_usage(const Usage& usage, const Holdings& holdings, std::uin
   const std::uint64_t peak = std::max(usage.peak, usage.now);
   other_ = excess(usage.now, holdings.held);
   if (base_) {
-    const std::uint64_t saved = at_backward_ ? at_backward_->resting : std::max(held_, holdings.held);
+    // Room is made for a tensor only once it is there, so in forward the largest comes on top of the others.
+    const std::uint64_t saved =
+        at_backward_ ? at_backward_->resting : std::max(held_, excess(holdings.held, largest_tensor_));
     surge_ = std::max(surge_, excess(peak, *base_ + saved));
     if (peak > limit_) least_unfit_total_ = std::min(least_unfit_total_, total);
     note_peak(peak, *base_, holdings);

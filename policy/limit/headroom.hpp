@@ -39,6 +39,8 @@ class Headroom {
   void note_usage(const Usage& usage, const Holdings& holdings, std::uint64_t total);
   /// A tensor of this size is saved, so operators may make a few like it at any time.
   void note_tensor(std::uint64_t size);
+  /// Of this step, so far.
+  [[nodiscard]] std::uint64_t largest_tensor() const { return largest_tensor_; }
   /// Plain training would need so many more bytes before backward frees any.
   void expect(std::uint64_t bytes) { expected_ = bytes; }
   void begin_backward(const Holdings& holdings);

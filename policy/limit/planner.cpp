@@ -12,6 +12,9 @@ constexpr Ranking ranking_under_budget{Means::cheap_recipe, Means::exact_coding,
 constexpr double usually_left_by_lossy_coding = 0.25;
 // Recipes that are in use stay so until this share of the allowance would do, so that they end only once.
 constexpr double share_to_stop_at = 0.9;
+// While a block runs, and is proved, it holds about this many of its largest tensor: twice as many as a chain
+// of layers does whose tensors are stored as they come.
+constexpr std::uint64_t tensors_in_block = 10;
 
 }  // namespace
 
@@ -52,16 +55,26 @@ bool Planner::needs(Means recipes, const Ranking& ranking, std::uint64_t allowan
   return at_end > (is_in_use ? share_to_stop_at : 1) * static_cast<double>(allowance);
 }
 
+bool Planner::would_blocks_raise_peak(const Holdings& holdings) const {
+  const std::uint64_t block = tensors_in_block * headroom_->largest_tensor();
+  if (!is_available(Means::lossy_coding, false) || block <= headroom_->room().value_or(UINT64_MAX))
+    return false;
+  const auto total = static_cast<double>(is_first_pass_ ? holdings.plain : forecast_.total());
+  const double stored = total * left_by_lossy_coding_.value().value_or(usually_left_by_lossy_coding);
+  return stored < static_cast<double>(block) / 2;
+}
+
 Reach Planner::reach_to_fit(const Holdings& holdings, bool can_move) const {
   if (has_passed_budget_ && needs(Means::costly_recipe, ranking_under_budget, budget_, holdings, can_move))
     return Reach::blocks;
   const Reach least = has_passed_budget_ ? Reach::cheap : Reach::none;
   if (!headroom_) return least;
   const std::uint64_t allowance = headroom_->allowance(forecast_.total());
+  const Reach farthest = would_blocks_raise_peak(holdings) ? Reach::cheap : Reach::blocks;
   // The first pass may go on for any length, and its time hardly counts.
-  if (is_first_pass_) return holdings.plain > allowance ? Reach::blocks : least;
+  if (is_first_pass_) return holdings.plain > allowance ? farthest : least;
   const Ranking ranking = costs_.ranking(!headroom_->cannot_fit(forecast_.total()));
-  if (needs(Means::costly_recipe, ranking, allowance, holdings, can_move)) return Reach::blocks;
+  if (needs(Means::costly_recipe, ranking, allowance, holdings, can_move)) return farthest;
   return needs(Means::cheap_recipe, ranking, allowance, holdings, can_move) ? Reach::cheap : least;
 }
 

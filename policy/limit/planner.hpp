@@ -51,6 +51,8 @@ class Planner {
   [[nodiscard]] bool needs(Means recipes, const Ranking& ranking, std::uint64_t allowance,
                            const Holdings& holdings, bool can_move) const;
   [[nodiscard]] Reach reach_to_fit(const Holdings& holdings, bool can_move) const;
+  /// Under a limit: whether one block's tensors would take more than all that it spares from being stored.
+  [[nodiscard]] bool would_blocks_raise_peak(const Holdings& holdings) const;
 
   const Settings& settings_;
   std::uint64_t budget_ = 0;

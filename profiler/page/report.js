@@ -16,6 +16,8 @@ const ratioOf = (item) => {
 };
 const moduleOf = (place) => place.module || "(model)";
 const readerOf = (place) => place.op ? [place.op, place.field].filter(Boolean).join(".") : "(unknown)";
+const parts = run.device_peak_parts ?? run.peak_parts;
+const peak = Object.values(parts).reduce((sum, value) => sum + value, 0);
 const color = (index) => `var(--c${index % 6})`;
 
 function showSummary() {
@@ -28,18 +30,55 @@ function showSummary() {
   ].filter(Boolean).join(" \u00b7 ");
   byId("notes").append(...run.notes.map((note) => html("p", {class: "note"}, note)));
   const figures = [
+    [run.device_peak_parts ? "Peak on the GPU" : "Peak memory", peak, bytes],
+    ["Without libcomet, about", run.what_if?.without_libcomet_bytes, bytes],
     ["Saved", run.saved_bytes, bytes],
     [observed ? "auto would store" : "Stored", run.estimated_bytes ?? run.stored_bytes, bytes],
     [observed ? "Estimated ratio" : "Ratio", ratioOf(run), times],
-    ["Process peak", run.peak_bytes, bytes],
-    ["Device peak", run.device_peak_bytes, bytes],
+    ["Peak on the host", run.device_peak_parts && run.peak_bytes, bytes],
     ["Time in libcomet", run.library_seconds / run.seconds, percent],
     ["Gradient noise", run.measured_noise, brief],
     ["Noise not measured for", run.unmeasured_bytes || undefined, bytes],
   ];
   byId("figures").append(...figures.filter(([, value]) => Number.isFinite(value)).map(([name, value, format]) =>
     html("div", {}, html("dt", {}, name), html("dd", {}, format(value)))));
-  byId("advice").append(...run.advice.map(({text, policy}) => html("li", {}, text, policy ? html("pre", {}, policy) : "")));
+}
+
+function showPeak() {
+  byId("peak-heading").textContent = run.peak_heading;
+  bars(byId("parts"), Object.entries(parts).filter(([, value]) => value).map(([name, value]) => ({
+    label: run.part_labels[name], value, text: `${bytes(value)} \u00b7 ${percent(value / peak)}`, color: `var(--${name})`,
+  })), "This run has not measured it.");
+  byId("cause").textContent = run.peak_cause ?? "";
+  byId("advice").append(...[...run.advice, ...run.remarks].map(({headline, text, policy}) =>
+    html("li", {}, headline ? html("b", {}, headline) : "", text, policy ? html("pre", {}, policy) : "")));
+  byId("what-if").append(...(run.what_if?.in_words ?? [["No backward pass has run.", ""]]).flatMap(
+    ([question, answer]) => [html("dt", {}, question), html("dd", {}, answer)]));
+}
+
+// What hardly changes lies at the bottom, so that the stack's outline is that of what does.
+function drawCourse() {
+  const course = run.peak_course?.length > 1 ? run.peak_course : [], names = Object.keys(run.part_labels);
+  const upward = ["rest", "other_tensors", "weights", "optimizer", "gradients", "saved_stored", "saved_in_use",
+                  "saved_restored", "working", "libcomet", "slack"];
+  const tops = course.map(() => 0);
+  // Each point is the highest since the one before, so it holds from then on.
+  const series = upward.map((name) => ({
+    name: run.part_labels[name], color: `var(--${name})`, band: true,
+    points: course.flatMap((point, i) => {
+      const own = point.parts[names.indexOf(name)];
+      tops[i] += own;
+      return [[course[i - 1]?.seconds ?? point.seconds, tops[i], own], [point.seconds, tops[i], own]];
+    }),
+  })).filter(({points}) => points.some(([, , own]) => own)).reverse();
+  const start = (phase) => course.find((point) => point.phase === phase)?.seconds;
+  chart(byId("course"), {
+    title: "The job's memory over the step of its peak, in parts", height: 290, series,
+    empty: "The whole job was not followed through the step of its peak.",
+    x: {name: "time in the step", format: seconds}, y: {format: bytes, unit: 1024 ** bytePower(peak / 4)},
+    marks: [{x: start("backward"), label: "backward"}, {x: start("optimizer"), label: "optimizer"}],
+  });
+  if (run.peak_moment) byId("course-title").textContent = `Memory over step ${count(run.peak_moment.step)}, which has the peak`;
 }
 
 function showHolders() {
@@ -61,9 +100,10 @@ function showHolders() {
 }
 
 function drawCharts() {
+  drawCourse();
   const memory = (column) => run.memory.map((row) => [row[0], row[column]]);
   chart(byId("memory"), {
-    title: "Memory that saved tensors take over one step", height: 250, empty: "No step has been recorded in detail.",
+    title: "Memory that saved tensors take over one step", empty: "No step has been recorded in detail.",
     series: [
       {name: "without compression", color: "var(--plain)", points: memory(1), steps: true, area: true},
       {name: "with libcomet", color: color(0), points: observed ? [] : memory(2), steps: true, area: true},
@@ -108,7 +148,7 @@ function drawCharts() {
 function showTables() {
   const column = (title, key, format) => ({title, value: typeof key === "string" ? (row) => row[key] : key, format});
   const figures = [...new Set(run.places.flatMap((place) => Object.keys(place.figures ?? {})))];
-  const filter = table(byId("layers"), [
+  const columns = [
     column("module", moduleOf),
     column("op.field", readerOf),
     column("saved", "saved_bytes", bytes),
@@ -126,10 +166,17 @@ function showTables() {
     column("role", "role"),
     ...figures.map((name) => column(name.replaceAll("_", " "), (place) => place.figures?.[name], brief)),
     column("source", (place) => place.source.split("/").slice(-2).join("/")),
-  ], run.places, "stored", true);
+  ];
+  let filter;
+  const showLayers = () => {
+    filter = table(byId("layers"), columns, byId("each-layer").checked ? run.places : run.layers, "stored", true);
+    filter(byId("filter").value);
+  };
+  showLayers();
+  byId("each-layer").addEventListener("change", showLayers);
   byId("filter").addEventListener("input", (event) => filter(event.target.value));
   if (run.detail_step) {
-    byId("memory-title").textContent = `Memory in saved tensors over step ${count(run.detail_step)}`;
+    byId("memory-title").textContent = `Saved tensors over step ${count(run.detail_step)}`;
     byId("layers-title").textContent =
       `Layers at step ${count(run.detail_step)}${run.detail_thinned ? ", the smallest summed up" : ""}`;
   }
@@ -149,6 +196,7 @@ function showTables() {
 }
 
 showSummary();
+showPeak();
 showHolders();
 showTables();
 drawCharts();

@@ -36,7 +36,8 @@ function axis(values, {log = false, unit = 1, whole = false, pad = false}, count
   return {ticks, at: (value) => value / unit / high};
 }
 
-// Each series is {name, color, points: [[x, y]], steps?, area?, dashed?}; each mark is {x, label}.
+// Each series is {name, color, points: [[x, y, own?]], steps?, area?, band?, dashed?}; each mark is {x, label}.
+// A band is filled down to the axis, so a stack lists its top first, and `own` is the thickness to read out.
 function chart(parent, {title, series, x, y, marks = [], height = 190, empty}) {
   const drawable = ([a, b]) => Number.isFinite(a) && Number.isFinite(b) && (!y.log || b > 0) && (!x.log || a > 0);
   series = series.map((s) => ({...s, points: s.points.filter(drawable)})).filter((s) => s.points.length);
@@ -57,8 +58,12 @@ function chart(parent, {title, series, x, y, marks = [], height = 190, empty}) {
   for (const tick of xs.ticks) {
     picture.append(svg("text", {x: px(tick), y: height - 6, "text-anchor": "middle"}, x.format(tick)));
   }
-  for (const {points, color, steps, area, dashed} of series) {
+  for (const {points, color, steps, area, band, dashed} of series) {
     const path = points.map(([a, b], i) => !i ? `M${px(a)} ${py(b)}` : steps ? `H${px(a)}V${py(b)}` : `L${px(a)} ${py(b)}`).join("");
+    if (band) {
+      picture.append(svg("path", {class: "band", d: `${path}V${bottom}H${px(points[0][0])}Z`, fill: color}));
+      continue;
+    }
     if (area) picture.append(svg("path", {d: `${path}V${bottom}H${px(points[0][0])}Z`, fill: color, opacity: 0.18}));
     picture.append(svg("path", {class: "series", d: path, fill: "none", stroke: color, "stroke-width": 1.6,
                                 "stroke-dasharray": dashed ? "5 4" : "none"}));
@@ -67,8 +72,9 @@ function chart(parent, {title, series, x, y, marks = [], height = 190, empty}) {
     }
   }
   for (const mark of marks.filter((m) => drawable([m.x, 1]))) {
+    const anchor = px(mark.x) > right - 20 ? "end" : "middle";
     picture.append(svg("line", {class: "mark", x1: px(mark.x), x2: px(mark.x), y1: top, y2: bottom}),
-                   svg("text", {x: px(mark.x), y: top - 5, "text-anchor": "middle"}, mark.label));
+                   svg("text", {x: px(mark.x), y: top - 5, "text-anchor": anchor}, mark.label));
   }
 
   const readout = html("div", {class: "readout"}, x.name);
@@ -76,7 +82,7 @@ function chart(parent, {title, series, x, y, marks = [], height = 190, empty}) {
     const pointer = event.clientX - picture.getBoundingClientRect().left;
     const nearest = (points) =>
       points.reduce((a, b) => Math.abs(px(b[0]) - pointer) < Math.abs(px(a[0]) - pointer) ? b : a);
-    const values = series.map((s) => `${s.name} ${y.format(nearest(s.points)[1])}`);
+    const values = series.map((s) => `${s.name} ${y.format(nearest(s.points).at(-1))}`);
     readout.textContent = `${x.name} ${x.format(nearest(all)[0])}: ${values.join(", ")}`;
   });
   picture.addEventListener("pointerleave", () => { readout.textContent = x.name; });
@@ -84,12 +90,12 @@ function chart(parent, {title, series, x, y, marks = [], height = 190, empty}) {
   parent.replaceChildren(html("div", {class: "legend"}, ...keys), picture, readout);
 }
 
-// Each item is {label, value, text}.
+// Each item is {label, value, text, color?}.
 function bars(parent, items, empty) {
   const longest = largest(items.map((item) => item.value));
-  parent.replaceChildren(...items.map(({label, value, text}) =>
+  parent.replaceChildren(...items.map(({label, value, text, color = "var(--c0)"}) =>
     html("div", {class: "bar", title: label}, html("p", {}, html("span", {}, label), html("span", {}, text)),
-         html("div", {style: `width: ${100 * value / longest}%`}))));
+         html("div", {style: `width: ${100 * value / longest}%; background: ${color}`}))));
   if (!items.length) parent.append(html("p", {class: "quiet"}, empty));
 }
 

@@ -142,6 +142,13 @@ std::uint64_t unmeasured_bytes(const Rank& rank) {
   return bytes;
 }
 
+double step_seconds(const Rank& rank) {
+  const std::vector<Step> steps = rank.history.items();
+  if (steps.size() < 2) return 0;
+  return (steps.back().seconds - steps.front().seconds) /
+         static_cast<double>(steps.back().step - steps.front().step);
+}
+
 Peak peak_of(const DetailEvent& detail) {
   const std::vector<Moment>& timeline = detail.timeline;
   if (timeline.empty()) return {};

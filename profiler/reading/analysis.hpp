@@ -32,6 +32,9 @@ bool is_unmeasured(const Rank& rank, const PlaceEvent& place);
 /// The saved bytes of those places.
 std::uint64_t unmeasured_bytes(const Rank& rank);
 
+/// The mean, without the first step, which warms everything up. 0 if there is no other.
+double step_seconds(const Rank& rank);
+
 struct Holder {
   const PlaceEvent* place = nullptr;  ///< Null for tensors that the program itself holds too.
   std::uint64_t bytes = 0;

@@ -14,6 +14,8 @@ using Json = nlohmann::json;
 
 constexpr std::size_t max_warnings = 64;
 constexpr std::size_t max_roles = 64;
+constexpr std::size_t max_watched_steps = 8;
+constexpr std::size_t max_course_points = 4096;
 
 /// A key that is absent or null leaves `to` as it is. One of the wrong type throws.
 template <class T>
@@ -192,6 +194,76 @@ void take_detail(const Json& json, Rank& rank) {
   rank.detail_thinned = thinned;
 }
 
+/// A part that a later version has added counts toward the rest.
+std::vector<Footprint> course_of(const Json& json) {
+  std::vector<std::size_t> columns;
+  for (const Json& name : json.at("parts").get_ref<const Json::array_t&>()) {
+    const auto found = std::ranges::find(part_names, name.get_ref<const std::string&>(), &PartNames::key);
+    columns.push_back(std::min(static_cast<std::size_t>(found - part_names.begin()), part_count - 1));
+  }
+  std::vector<Footprint> course;
+  for (const Json& row : json.at("course").get_ref<const Json::array_t&>()) {
+    Footprint& footprint = course.emplace_back();
+    convert(row.at(0), footprint.seconds);
+    convert(row.at(1), footprint.plain_saved_bytes);
+    for (std::size_t column = 0; column < columns.size(); ++column) {
+      std::uint64_t bytes = 0;
+      convert(row.at(2 + column), bytes);
+      footprint.parts.at(columns[column]) += bytes;
+    }
+  }
+  return course;
+}
+
+WatchedStep& watched_step(Rank& rank, std::uint64_t step) {
+  std::vector<WatchedStep>& watched = rank.watched;
+  if (!watched.empty() && watched.back().peak.step == step) return watched.back();
+  if (watched.size() == max_watched_steps)
+    watched.erase(
+        std::ranges::min_element(watched, {}, [](const auto& each) { return each.highest.total(); }));
+  return watched.emplace_back(WatchedStep{.peak = {.step = step}});
+}
+
+void take_memory(const Json& json, Rank& rank) {
+  MemoryEvent event;
+  const auto phase = index_of(phase_names, json.at("phase").get_ref<const std::string&>());
+  event.peak.phase = phase ? static_cast<StepPhase>(*phase) : StepPhase::unwatched;
+  convert(json.at("step"), event.peak.step);
+  get(json, "op", event.peak.op);
+  get(json, "module", event.peak.module);
+  get(json, "on_device", event.on_device);
+  get(json, "capacity_bytes", event.capacity);
+  get(json, "peak_before_training_bytes", event.peak_before_training);
+  get(json, "rest_before_training_bytes", event.rest_before_training);
+  get(json, "float32_weight_bytes", event.model.float32_weight_bytes);
+  get(json, "optimizer", event.model.optimizer);
+  get(json, "optimizer_values", event.model.optimizer_values);
+  get(json, "fused", event.model.is_fused);
+  get(json, "sharded", event.model.is_sharded);
+  const std::vector<Footprint> course = course_of(json);
+  if (course.empty()) return;
+
+  if (event.on_device != rank.memory.on_device) rank.watched.clear();
+  WatchedStep& step = watched_step(rank, event.peak.step);
+  for (const Footprint& footprint : course) {
+    const bool is_highest = footprint.total() > step.highest.total();
+    if (is_highest) {
+      step.highest = footprint;
+      step.peak = event.peak;
+    }
+    if (step.course.size() == max_course_points) {
+      if (!is_highest) continue;
+      step.course.erase(step.course.begin());
+    }
+    step.course.push_back({footprint, event.peak.phase});
+  }
+  if (!event.on_device)  // A process that is killed in its first step writes no other figure.
+    rank.peak_bytes = std::max({rank.peak_bytes, step.highest.total(), event.peak_before_training});
+  // The script may have freed its model by the last one.
+  if (event.model.optimizer.empty() && !rank.memory.model.optimizer.empty()) event.model = rank.memory.model;
+  rank.memory = std::move(event);
+}
+
 void take_sample(const Json& json, Rank& rank) {
   SampleEvent sample;
   get(json, "step", sample.step);
@@ -233,6 +305,7 @@ Header parse_header(std::string_view line, const std::string& path) {
       get(json, "gradient_noise", header.gradient_noise);
       get(json, "min_tensor_size", header.min_tensor_size);
       get(json, "min_ratio", header.min_ratio);
+      get(json, "recomputes_blocks", header.recomputes_blocks);
       return header;
     }
   } catch (const std::exception&) {
@@ -257,6 +330,7 @@ LineKind parse_line(std::string_view line, Rank& rank) {
       return LineKind::exit;
     }
     if (event == "detail") take_detail(json, rank);
+    if (event == "memory") take_memory(json, rank);
     if (event == "sample") take_sample(json, rank);
     if (event == "warning" && rank.warnings.size() < max_warnings) {
       rank.warnings.push_back(json.at("message").get<std::string>());

@@ -9,7 +9,9 @@
 #include <string>
 #include <vector>
 
+#include "config/settings.hpp"
 #include "profiler/events.hpp"
+#include "profiler/footprint.hpp"
 #include "profiler/process.hpp"
 
 namespace comet {
@@ -54,7 +56,8 @@ struct Header {
   std::string library, tap, framework, simd_target, policy, method;
   double gradient_noise = 0;
   std::uint64_t min_tensor_size = 0;
-  double min_ratio = 0;
+  double min_ratio = Settings{}.min_ratio;
+  bool recomputes_blocks = false;
 };
 
 struct Step : StepEvent {
@@ -66,6 +69,17 @@ struct Step : StepEvent {
 struct Bounds {
   std::uint64_t step = 0;
   std::map<std::string, double> relative, absolute;
+};
+
+struct CoursePoint : Footprint {
+  StepPhase phase = StepPhase::forward;
+};
+
+/// The job's whole memory over one step.
+struct WatchedStep {
+  PeakMoment peak;
+  Footprint highest;
+  std::vector<CoursePoint> course;
 };
 
 enum class Ending : std::uint8_t { finished, running, cut_off };
@@ -86,6 +100,8 @@ struct Rank {
   Decimated<Bounds, 64> bounds;
   DetailEvent detail;  ///< The latest; step 0 when there is none.
   bool detail_thinned = false;
+  std::vector<WatchedStep> watched;       ///< The latest, and a few with the highest peaks; oldest first.
+  MemoryEvent memory;                     ///< The latest, without its course.
   std::optional<SampleEvent> last_alarm;  ///< The latest sample that tightened bounds at once.
   std::optional<double> measured_noise;   ///< The latest.
   std::vector<std::string> warnings;

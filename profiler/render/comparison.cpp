@@ -20,14 +20,6 @@ std::vector<std::string> bytes_row(const std::string& name, std::uint64_t a, std
   return {name, format_bytes(a), format_bytes(b), change(static_cast<double>(a), static_cast<double>(b))};
 }
 
-/// Without the first step, which warms everything up.
-double step_seconds(const Rank& rank) {
-  const std::vector<Step> steps = rank.history.items();
-  if (steps.size() < 2) return 0;
-  return (steps.back().seconds - steps.front().seconds) /
-         static_cast<double>(steps.back().step - steps.front().step);
-}
-
 void print_totals(std::ostream& out, const Rank& a, const Rank& b) {
   Table table("lrrr", {"", "A", "B", "change"});
   const auto add = [&](const std::string& name, const auto& cell) { table.add({name, cell(a), cell(b)}); };

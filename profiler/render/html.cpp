@@ -16,12 +16,12 @@ std::string_view write_until(std::ostream& out, std::string_view text, std::stri
 
 }  // namespace
 
-void render_html(std::ostream& out, const Run& run, const Rank& shown) {
+void render_html(std::ostream& out, const Run& run, const Rank& shown, const ViewOptions& view) {
   std::string_view rest = write_until(out, page_html, "{{style}}");
   out << page_css;
   rest = write_until(out, rest, "{{data}}");
   // With no '<' in it, no name can end the element. The script puts names in text nodes alone.
-  for (const char c : render_json(run, shown, -1)) {
+  for (const char c : render_json(run, shown, view, -1)) {
     if (c == '<') {
       out << "\\u003c";
     } else {

@@ -1,9 +1,12 @@
 // A run as one JSON document, which is also what the HTML page draws.
 #include "profiler/json.hpp"
 
+#include "profiler/advice/advice.hpp"
+#include "profiler/advice/what_if.hpp"
 #include "profiler/names.hpp"
-#include "profiler/reading/advice.hpp"
 #include "profiler/reading/analysis.hpp"
+#include "profiler/reading/layers.hpp"
+#include "profiler/reading/whole_peak.hpp"
 #include "profiler/render/render.hpp"
 
 namespace comet {
@@ -84,12 +87,72 @@ Json peak_json(const DetailEvent& detail) {
   return json;
 }
 
+void put_whole_peak(Json& json, const Rank& rank) {
+  const WholePeak peak(rank);
+  Json parts = Json::object();
+  for (std::size_t index = 0; index < part_count; ++index) {
+    const std::uint64_t bytes = peak.parts().parts[index];
+    if (peak.is_split() || bytes > 0) parts[part_names[index].key] = bytes;
+    json["part_labels"][part_names[index].key] = part_names[index].label;
+  }
+  if (peak.is_on_device()) json["peak_parts"]["rest"] = rank.peak_bytes;
+  json[peak.is_on_device() ? "device_peak_parts" : "peak_parts"] = std::move(parts);
+  json["peak_heading"] = peak_heading(peak);
+  if (!peak.is_split()) return;
+  const PeakMoment& moment = peak.step().peak;
+  json["peak_moment"] = {
+      {"step", moment.step}, {"phase", name_of(moment.phase)}, {"op", moment.op}, {"module", moment.module}};
+  json["peak_cause"] = cause_of_peak(rank);
+  json["rest_before_training_bytes"] = rank.memory.rest_before_training;
+  json["peak_course"] = array_of(peak.step().course, [](Json& item, const CoursePoint& point) {
+    item = {{"seconds", point.seconds},
+            {"phase", name_of(point.phase)},
+            {"parts", point.parts},
+            {"plain_bytes", point.plain_total()}};
+  });
+}
+
+Json what_if_json(const WhatIf& estimates) {
+  Json json;
+  json["without_libcomet_bytes"] = estimates.without_libcomet;
+  if (estimates.least_limit > 0) json["least_limit_bytes"] = estimates.least_limit;
+  put(json, "least_limit_with_offload_dir_bytes", estimates.least_limit_with_file);
+  if (estimates.memory > 0) json["memory_bytes"] = estimates.memory;
+  put(json, "batch", estimates.batch);
+  for (const auto& [key, batch] :
+       {std::pair("largest_batch", estimates.largest_batch),
+        std::pair("largest_batch_without_libcomet", estimates.largest_plain_batch)}) {
+    if (!batch) continue;
+    json[key]["factor"] = batch->factor;
+    put(json[key], "size", batch->size);
+  }
+  json["in_words"] = array_of(in_words(estimates), [](Json& item, const auto& row) {
+    item = Json::array({row.first, row.second});
+  });
+  return json;
+}
+
+void put_advice(Json& item, const Advice& advice) {
+  item["kind"] = advice.kind;
+  item["text"] = advice.text;
+  if (!advice.policy.empty()) item["policy"] = advice.policy;
+  if (advice.saving_bytes == 0) return;
+  item["headline"] = headline_of(advice);
+  item["saving_bytes"] = advice.saving_bytes;
+  item["peak_bytes"] = advice.peak_bytes;
+  item["time"] = advice.time;
+}
+
 void put_detail(Json& json, const Rank& rank) {
   const DetailEvent& detail = rank.detail;
   json["detail_step"] = detail.step;
   json["detail_thinned"] = rank.detail_thinned;
   json["places"] =
       array_of(detail.places, [](Json& item, const PlaceEvent& place) { item = place_json(place); });
+  json["layers"] = array_of(layer_rows(detail, true), [](Json& item, const LayerRow& row) {
+    item = place_json(row);
+    item["places"] = row.places;
+  });
   if (detail.largest_in_use) json["largest_in_use"] = place_json(*detail.largest_in_use);
   json["peak"] = peak_json(detail);
   Json memory = Json::array();
@@ -120,17 +183,17 @@ void put_history(Json& json, const Rank& rank) {
 
 }  // namespace
 
-std::string render_json(const Run& run, const Rank& shown, int indent) {
+std::string render_json(const Run& run, const Rank& shown, const ViewOptions& view, int indent) {
   Json json;
   put_header(json, shown.header);
   put_rank(json, shown);
   json["worst_rank"] = run.worst().header.process.rank;
   json["ranks"] = array_of(run.ranks, put_rank);
   json["notes"] = notes_on(run);
-  json["advice"] = array_of(advice_for(shown), [](Json& item, const Advice& advice) {
-    item["text"] = advice.text;
-    if (!advice.policy.empty()) item["policy"] = advice.policy;
-  });
+  put_whole_peak(json, shown);
+  if (const auto estimates = what_if(shown, view.memory)) json["what_if"] = what_if_json(*estimates);
+  json["remarks"] = array_of(remarks_on(shown), put_advice);
+  json["advice"] = array_of(advice_for(shown), put_advice);
   json["uncompressed"] = uncompressed_json(shown.last);
   json["in_use_bytes"] = shown.last.in_use_bytes;
   json["recomputed_bytes"] = shown.last.recomputed_bytes;

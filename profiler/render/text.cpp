@@ -1,14 +1,12 @@
 // A run for a terminal.
-#include "config/text.hpp"
-
 #include <algorithm>
-#include <sstream>
 
 #include "profiler/names.hpp"
-#include "profiler/reading/advice.hpp"
 #include "profiler/reading/analysis.hpp"
+#include "profiler/reading/layers.hpp"
 #include "profiler/render/render.hpp"
 #include "profiler/render/table.hpp"
+#include "profiler/render/text_peak.hpp"
 #include "profiler/units.hpp"
 
 namespace comet {
@@ -73,15 +71,15 @@ void print_totals(std::ostream& out, const Rank& rank) {
     table.add({"Moved", format_bytes(last.moved_bytes) + " more is stored off the device"});
   if (last.in_use_bytes > 0) {
     table.add({"In use", format_bytes(last.in_use_bytes) + " more is saved, and held by the program too"});
+    if (const auto& largest = rank.detail.largest_in_use)
+      table.add(
+          {"", "the largest is " + shortened(reader_label(*largest) + " in " + module_label(*largest), 72)});
   }
   if (last.estimated_bytes) {
     table.add({"Under auto", "about " + format_bytes(*last.estimated_bytes) + ", ratio " +
                                  format_ratio(last.saved_bytes, *last.estimated_bytes)});
   }
-  table.add(
-      {"Peak memory",
-       format_bytes(rank.peak_bytes) + " in the process" +
-           (last.device_peak_bytes ? ", " + format_bytes(*last.device_peak_bytes) + " on the device" : "")});
+  if (last.device_peak_bytes) table.add({"On the host", "a peak of " + format_bytes(rank.peak_bytes)});
   table.add({"Time", format_seconds(rank.seconds) + ", " +
                          format_percent(rank.library_seconds, rank.seconds) + " of it in libcomet"});
   if (rank.measured_noise) {
@@ -110,8 +108,9 @@ std::string noise_label(const Rank& rank, const PlaceEvent& place) {
   return is_unmeasured(rank, place) ? "not measured" : "";
 }
 
-void print_places(std::ostream& out, const Rank& rank, std::size_t top, std::size_t width) {
-  const auto places = largest_places(rank.detail);
+void print_places(std::ostream& out, const Rank& rank, const ViewOptions& view) {
+  const std::size_t top = view.top;
+  const std::vector<LayerRow> places = layer_rows(rank.detail, view.joins_repeats);
   if (places.empty() || top == 0) return;
   // Under observe, three columns would say the same in every row.
   const bool observed = rank.last.estimated_bytes.has_value();
@@ -119,14 +118,14 @@ void print_places(std::ostream& out, const Rank& rank, std::size_t top, std::siz
                             observed ? "under auto" : "stored", "ratio", "noise", "source"});
   PlaceEvent rest;
   for (std::size_t i = 0; i < places.size(); ++i) {
-    const PlaceEvent& place = *places[i];
+    const PlaceEvent& place = places[i];
     const std::uint64_t stored = place.estimated_bytes.value_or(place.stored_bytes);
     if (i >= top) {
       rest.saved_bytes += place.saved_bytes;
       rest.stored_bytes += stored;
       continue;
     }
-    table.add({shortened(module_label(place), 44), shortened(reader_label(place), 44),
+    table.add({shortened(module_label(place), 72), shortened(reader_label(place), 44),
                observed ? "" : shortened(encoding_label(place), 32), bound_label(place),
                format_bytes(place.saved_bytes), format_bytes(stored), format_ratio(place.saved_bytes, stored),
                noise_label(rank, place), shortened(place.source.substr(place.source.rfind('/') + 1), 32)});
@@ -136,9 +135,9 @@ void print_places(std::ostream& out, const Rank& rank, std::size_t top, std::siz
                format_bytes(rest.saved_bytes), format_bytes(rest.stored_bytes),
                format_ratio(rest.saved_bytes, rest.stored_bytes)});
   }
-  out << "\nWhat holds the memory, at step " << rank.detail.step << '\n';
+  out << "\nSaved tensors by layer, at step " << rank.detail.step << '\n';
   enum Column : std::uint8_t { encoding = 2, bound = 3, ratio = 6, noise = 7, source = 8 };
-  const bool whole = table.fit(width, {noise, source, bound, encoding, ratio});
+  const bool whole = table.fit(view.width, {noise, source, bound, encoding, ratio});
   table.print(out);
   if (!whole) out << "  A wider terminal, --csv or --html shows more columns.\n";
 }
@@ -157,22 +156,15 @@ void print_uncompressed(std::ostream& out, const Step& step) {
   table.print(out);
 }
 
-void print_advice(std::ostream& out, const Rank& rank) {
-  out << "\nAdvice\n";
-  for (const Advice& advice : advice_for(rank)) {
-    print_paragraph(out, "  - ", advice.text);
-    std::istringstream policy(advice.policy);
-    for (std::string line; std::getline(policy, line);) out << "        " << printable(line) << '\n';
-  }
-}
-
 }  // namespace
 
-void render_text(std::ostream& out, const Run& run, const Rank& shown, std::size_t top, std::size_t width) {
+void render_text(std::ostream& out, const Run& run, const Rank& shown, const ViewOptions& view) {
   print_heading(out, run, shown);
   if (run.ranks.size() > 1) print_ranks(out, run, shown);
+  print_peak(out, shown);
+  print_what_if(out, shown, view.memory);
   if (shown.last.step > 0) print_totals(out, shown);
-  print_places(out, shown, top, width);
+  print_places(out, shown, view);
   print_uncompressed(out, shown.last);
   print_advice(out, shown);
 }

@@ -96,6 +96,8 @@ void* PagePool::allocate(std::size_t size, Zone zone) noexcept {
     if (state.users == 0) most_used_ = std::max(most_used_, ++used_);
     state = {state.users + 1, true};
   }
+  buffers_ += extent->size;
+  most_before_newest_ = std::exchange(most_buffers_, std::max(most_buffers_, buffers_));
   return newest_ = address({which, 0}) + extent->offset;
 }
 
@@ -136,6 +138,8 @@ void PagePool::release(void* pointer) noexcept {
   const auto at = static_cast<std::size_t>(static_cast<std::byte*>(pointer) - base_);
   const std::size_t which = at / capacity_;
   const Extent extent = zones_[which].extents.give_back(at % capacity_);
+  buffers_ -= extent.size;
+  if (surplus > 0) most_buffers_ = std::max(most_before_newest_, buffers_);
   for (std::size_t index = extent.offset / granule; index * granule < extent.offset + extent.size; ++index) {
     if (--zones_[which].granules[index].users > 0) continue;
     --used_;
@@ -156,6 +160,13 @@ void PagePool::discard_warm(std::size_t kept_bytes) noexcept {
 PagePool::Use PagePool::take_use() {
   const std::lock_guard lock(mutex_);
   return {used_ * granule, warm_.size() * granule, std::exchange(most_used_, used_) * granule};
+}
+
+PagePool::Load PagePool::take_load() {
+  const std::lock_guard lock(mutex_);
+  most_before_newest_ = buffers_;
+  return {buffers_, std::exchange(most_buffers_, buffers_), used_ * granule - buffers_,
+          warm_.size() * granule};
 }
 
 std::size_t PagePool::warm_bytes() {

@@ -35,6 +35,7 @@ class PagePool {
   /// What suits this machine: 0 where addresses are rationed, since the host program may need them.
   static std::size_t default_capacity();
 
+  [[nodiscard]] bool has_addresses() const { return capacity_ > 0; }
   /// Page-aligned, or null.
   void* allocate(std::size_t size, Zone zone) noexcept;
   void release(void* pointer) noexcept;
@@ -52,6 +53,15 @@ class PagePool {
     std::size_t most = 0;  ///< Since the last call.
   };
   Use take_use();
+
+  /// For the report, which has a mark of its own.
+  struct Load {
+    std::size_t buffers = 0;       ///< The bytes of those that are alive.
+    std::size_t most_buffers = 0;  ///< Since the last call, without any that was never touched.
+    std::size_t padding = 0;       ///< What else the granules in use hold.
+    std::size_t warm = 0;
+  };
+  Load take_load();
 
   /// To be held across fork().
   std::mutex& mutex() { return mutex_; }
@@ -88,7 +98,8 @@ class PagePool {
   void* newest_ = nullptr;
   Position first_fresh_;  ///< Of the granules that the last allocation got with no warm one left.
   std::size_t fresh_count_ = 0;
-  std::size_t used_ = 0, most_used_ = 0;  ///< In granules.
+  std::size_t used_ = 0, most_used_ = 0;                                 ///< In granules.
+  std::size_t buffers_ = 0, most_buffers_ = 0, most_before_newest_ = 0;  ///< In bytes.
   bool can_move_ = true;
 };
 

@@ -69,14 +69,18 @@ HostMemory host_memory(const fs::path& root) {
   return memory;
 }
 
-Usage ResidentGauge::read() {
+Resident resident_memory() {
   std::ifstream status("/proc/self/status");
   const std::uint64_t high_water = number_after(status, "VmHWM:").value_or(0) << 10;
-  const std::uint64_t resident = number_after(status, "VmRSS:").value_or(0) << 10;
+  return {number_after(status, "VmRSS:").value_or(0) << 10, high_water};
+}
+
+Usage ResidentGauge::read() {
+  const auto [resident, high_water] = resident_memory();
   const PagePool::Use pooled = pool_.take_use();
   const std::uint64_t now = resident - std::min(resident, pooled.warm);
   Usage usage{now, now + pooled.most - pooled.now};
-  // The kernel's mark belongs to the program, and is never reset. It tells of a peak only by rising.
+  // The kernel's mark tells of a peak only by rising.
   if (std::exchange(high_water_, high_water) < high_water)
     usage.peak = std::max(usage.peak, high_water - std::min(high_water, std::max(warm_, pooled.warm)));
   warm_ = pooled.warm;

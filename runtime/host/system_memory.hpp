@@ -18,6 +18,12 @@ struct HostMemory {
 /// /proc and /sys are.
 HostMemory host_memory(const std::filesystem::path& root = "/");
 
+struct Resident {
+  std::uint64_t now = 0;
+  std::uint64_t high_water = 0;  ///< The kernel's mark. It belongs to the program, and is never reset.
+};
+Resident resident_memory();
+
 /// Reads this process's resident memory, less the pool's warm pages.
 class ResidentGauge {
  public:

@@ -53,6 +53,8 @@ class Ledger {
 
   /// What all saved storages take now.
   [[nodiscard]] std::uint64_t held() const { return held_; }
+  /// Of those: the values that have been decoded or computed again.
+  [[nodiscard]] std::uint64_t restored() const { return restored_; }
   /// The bytes of stored copies that are in the next tier alone.
   [[nodiscard]] std::uint64_t moved() const { return moved_; }
   /// All but the number of tensors.

@@ -113,6 +113,42 @@ def detail(number: int, places: list[dict]) -> dict:
     return {"event": "detail", "step": number, "places": places, "timeline": timeline}
 
 
+PARTS = [
+    *("weights", "gradients", "optimizer", "saved_stored", "saved_in_use", "saved_restored"),
+    *("working", "other_tensors", "libcomet", "slack", "rest"),
+]
+
+
+def memory(number: int, phase: str, *points: dict, **changes) -> dict:
+    """Each point has some parts in MiB, and perhaps `plain`, for the saved tensors without libcomet."""
+    start = 10 * number + ("forward", "backward", "optimizer").index(phase)
+    course = [
+        [start + index / 10, *(point.get(name, 0) * MIB for name in ("plain", *PARTS))]
+        for index, point in enumerate(points)
+    ]
+    names = {"op": "Convolution", "module": "layer10", "capacity_bytes": 10_000 * MIB}
+    return {
+        "event": "memory",
+        "step": number,
+        "phase": phase,
+        **names,
+        "parts": PARTS,
+        "course": course,
+        **changes,
+    }
+
+
+MODEL = {"weights": 100, "optimizer": 200, "rest": 300}
+WHOLE_STEP = [
+    memory(1, "forward", MODEL, {**MODEL, "saved_stored": 100, "working": 50, "plain": 1000}),
+    memory(
+        1,
+        "backward",
+        {**MODEL, "gradients": 100},
+        {**MODEL, "gradients": 100, "saved_stored": 80, "working": 220, "plain": 800},
+    ),
+    memory(1, "optimizer", {**MODEL, "gradients": 100, "working": 100}),
+]
 THREE_PLACES = [
     place(1, "layer2", 9 * MIB, 1 * MIB),
     place(2, "layer10", 80 * MIB, 7 * MIB),
@@ -147,5 +183,8 @@ def write_hostile() -> None:
         step(1, uncompressed={"unknown_reader": 5 * MIB}),
         {"event": "sample", "step": 1, "cause": everything, "action": everything, "measured_noise": 0.1},
         detail(1, places),
+        memory(
+            1, "backward", MODEL, op=everything, module=everything, optimizer=everything, optimizer_values=1
+        ),
         EXIT,
     )

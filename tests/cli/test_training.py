@@ -56,12 +56,16 @@ def test_the_example_is_accounted_for_and_a_rule_takes_the_names_shown():
     assert f"change {names['module']} {names['op']}.{names['field']}" in flat(cometctl("compare").stdout)
 
 
+# Advice is given only for what matters beside Python and PyTorch themselves.
+LARGER_STEP = "model(torch.randn(128, 8, 64, 64)).sum().backward()"
+
+
 def test_observe_estimates_what_auto_stores():
-    train("--policy", "observe")
+    train("--policy", "observe", then=LARGER_STEP)
     observed = summary()
     assert observed["stored_bytes"] == observed["saved_bytes"]
-    assert "LIBCOMET_POLICY=auto would store" in observed["advice"][0]["text"]
-    train()
+    assert any("LIBCOMET_POLICY=auto would store" in advice["text"] for advice in observed["advice"])
+    train(then=LARGER_STEP)
     assert observed["estimated_bytes"] == pytest.approx(summary()["stored_bytes"], rel=0.1)
 
 
@@ -70,12 +74,11 @@ def test_activations_that_the_script_keeps_are_named():
 kept = []
 for layer in model:
     layer.register_forward_hook(lambda module, inputs, output: kept.append(output))
-model(torch.randn(8, 8, 64, 64)).sum().backward()
 """
-    train(then=keep)
+    train(then=keep + LARGER_STEP)
     report = summary()
-    assert report["in_use_bytes"] == 5 * MIB, "all but the last output are saved"
-    assert "The largest is Gelu.self in 1." in report["advice"][0]["text"]
+    assert report["in_use_bytes"] == 5 * 16 * MIB, "all but the last output are saved"
+    assert any("The largest is Gelu.self in 1." in advice["text"] for advice in report["advice"])
 
 
 def test_a_killed_run_keeps_its_last_step_and_says_so():

@@ -19,9 +19,6 @@ def train(on_device=True):
     """The waits of each step, and the last gradients."""
     if on_device:
         fake.install(BUILD)
-        figures = {"all": {"current": 0, "peak": 0}}
-        names = "allocated_bytes", "reserved_bytes", "inactive_split_bytes"
-        torch.cuda.memory_stats_as_nested_dict = lambda _index: dict.fromkeys(names, figures)
         torch.cuda.mem_get_info = lambda _index: ((1 << 30) - CONTEXT, 1 << 30)
     model, waits = transformer(), []
     for _ in range(3):

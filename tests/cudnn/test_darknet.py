@@ -43,8 +43,8 @@ def test_the_default_policy_halves_the_peak_and_changes_no_value(train):
 
 
 def test_the_rules_that_the_report_suggests_let_activations_be_compressed(train):
-    advice = json.loads(train("").cometctl("--json"))["advice"]
-    (rules,) = (each["policy"] for each in advice if "own kernels" in each["text"])
+    remarks = json.loads(train("").cometctl("--json"))["remarks"]
+    (rules,) = (each["policy"] for each in remarks if "own kernels" in each["text"])
     assert "gradient_array_kernel" in rules and "copy_kernel" in rules
     ruled, exact = train(rules), train("")
     step = ruled.of_kind("step")[-1]

@@ -231,3 +231,15 @@ def test_the_probabilities_are_compressed_within_the_budget(budget: float) -> No
     assert 0 < outcome.value < 2 * budget
     assert outcome.of("sample")[-1]["measured_noise"] == pytest.approx(outcome.value, rel=0.6)
     assert outcome.ratio > 4
+
+
+@pytest.mark.parametrize(("limit", "encoding"), [("100%", "none"), ("1MiB", "bounded")])
+def test_under_a_limit_the_logits_are_kept_only_while_nothing_else_is_lossy(
+    limit: str, encoding: str
+) -> None:
+    def work() -> None:
+        hidden = [layer for _ in range(3) for layer in (nn.Linear(128, 128), nn.GELU())]
+        train(nn.Sequential(nn.Embedding(64, 128), *hidden, nn.Linear(128, 8192)), next_token_loss, 3)
+
+    outcome = run(work, {"memory_limit": limit}, may_warn=True)
+    assert [place["encoding"] for place in outcome.places if place["op"] == "LogSoftmax"] == [encoding]

@@ -140,6 +140,29 @@ TEST(Planner, FollowsTheOptimizersStateAndLongerSequences) {
   EXPECT_LE(job.step(30, 22000).peak, 30000);
 }
 
+TEST(Headroom, LeavesRoomForALargeTensorThatComesLast) {
+  Headroom headroom(10000);
+  headroom.note_usage({5000}, {}, 0);
+  headroom.note_usage({6000}, {.plain = 1000, .held = 1000, .resting = 1000}, 1000);
+  const Holdings with_logits{.plain = 4000, .held = 4000, .resting = 4000};
+  headroom.note_tensor(3000);
+  headroom.note_usage({9000}, with_logits, 4000);
+  headroom.begin_backward(with_logits);
+  headroom.end_backward();
+  headroom.note_usage({5000}, {}, 4000);
+  EXPECT_EQ(headroom.allowance(4000), headroom.target() - 5000 - 3000);
+}
+
+TEST(Planner, LeavesBlocksAloneWhereOneWouldHoldMoreThanAllThatIsStored) {
+  for (const Method method : {Method::automatic, Method::lossless}) {
+    const Settings settings{.method = method, .memory_limit = {.bytes = 19000}};
+    Planner planner(settings, 0);
+    planner.note_usage({10000}, {});
+    planner.note_saved(1000, {.tensors = 12, .plain = 12000, .held = 3000}, false);
+    EXPECT_EQ(planner.reach(), method == Method::lossless ? Reach::blocks : Reach::cheap);
+  }
+}
+
 TEST(Planner, NamesALimitThatWouldDo) {
   Job job(11000);
   for (const std::uint64_t base : {10000, 12000})

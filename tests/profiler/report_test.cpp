@@ -70,11 +70,35 @@ TEST_F(ReportTest, KeepsThePublicContract) {
   EXPECT_EQ(lines().back()["tensors_stored"], 7);
 }
 
-TEST_F(ReportTest, TheSummaryGivesTheRatioAndTheNextCommand) {
+TEST_F(ReportTest, TheSummaryOfAJobOnAGpuIsAboutTheGpu) {
+  Footprint footprint{.plain_saved_bytes = 900 << 20};
+  footprint[MemoryPart::weights] = 100 << 20;
+  footprint[MemoryPart::saved_stored] = 50 << 20;
+  report.open();
+  report.write(
+      MemoryEvent{.peak = {3, StepPhase::backward, "Mm", "head"}, .course = {footprint}, .on_device = true});
+  EXPECT_THAT(standard_error_of([&] { report.close({}); }),
+              StartsWith("libcomet: peak memory 150 MiB on the GPU; without libcomet, about 1000 MiB\n"
+                         "libcomet: the peak is in step 3's backward pass, at Mm in head: weights 100 MiB; "
+                         "saved tensors, stored 50.0 MiB\n"));
+}
+
+TEST(Thinning, ACourseKeepsItsPeakWithLibcometAndWithout) {
+  std::vector<Footprint> course(10 * max_footprints);
+  course[777][MemoryPart::libcomet] = 5;
+  course[778].plain_saved_bytes = 9;
+  const std::vector<Footprint> shorter = bounded(course);
+  EXPECT_LE(shorter.size(), max_footprints);
+  EXPECT_EQ(std::ranges::max(shorter, {}, &Footprint::total).total(), 5U);
+  EXPECT_EQ(std::ranges::max(shorter, {}, &Footprint::plain_total).plain_total(), 9U);
+}
+
+TEST_F(ReportTest, TheSummaryGivesThePeakThenTheRatioAndTheNextCommand) {
   report.open();
   report.write(StepEvent{.step = 1, .saved_bytes = 10 << 20, .stored_bytes = 1 << 20});
   EXPECT_THAT(standard_error_of([&] { report.close({.steps = 1}); }),
-              AllOf(StartsWith("libcomet: step 1 saved 10.0 MiB, stored in 1.00 MiB (ratio 10.0x"),
+              AllOf(StartsWith("libcomet: peak memory "),
+                    HasSubstr("libcomet: step 1 saved 10.0 MiB, stored in 1.00 MiB (ratio 10.0x"),
                     HasSubstr("cometctl report " + files().at(0).string())));
 }
 

@@ -11,6 +11,7 @@
 
 #include "interposer/torch/hooks/pack.hpp"
 #include "interposer/torch/hooks/tap.hpp"
+#include "interposer/torch/memory/footprint.hpp"
 #include "policy/graph/readers.hpp"
 
 namespace comet::pytorch {
@@ -81,6 +82,8 @@ Values values_of(Packed& packed) {
   const Object view = first_view(packed);
   const Saved& saved = Saved::Class::get(view);
   const std::lock_guard guard(tap().lock);
+  const Wanted wanted = Core::Locked(tap().core).peak_watch().note_read(saved.save.handle);
+  observe_memory(wanted);
   if (!saved.storage || saved.storage->memory()) return {saved.tensor.call("detach"_name), false};
   return {saved.layout.view_of(saved.storage->restore_copy(), saved.storage->device().object()), true};
 }

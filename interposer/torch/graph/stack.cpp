@@ -91,6 +91,20 @@ Caller Stack::caller_of(const Object& frame) {
   return outer.is_none() ? Caller{} : describe(code_of(outer)).caller;
 }
 
+std::vector<Object> Stack::models(Object frame) const {
+  std::vector<Object> found;
+  for (const auto& [model, weak_root] : weak_roots_) {
+    if (Object root = weak_root(); !root.is_none()) found.push_back(std::move(root));
+  }
+  // A compiled model saves its tensors with no call to `locate`.
+  Object outermost;
+  for (; !frame.is_none(); frame = frame.attr("f_back"_name)) {
+    if (code_of(frame).is(internals().module_call)) outermost = frame;
+  }
+  if (outermost) found.push_back(module_called_in(outermost));
+  return found;
+}
+
 std::string Stack::source_line(Object frame) {
   for (; !frame.is_none(); frame = frame.attr("f_back"_name)) {
     const Object code = code_of(frame);

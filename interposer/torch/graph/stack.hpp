@@ -35,6 +35,8 @@ class Stack {
   /// A module that is called from several lines of its parent has another call site at each.
   CallSite& locate(const Object& frame);
   Caller caller_of(const Object& frame);
+  /// The outermost modules that are alive and have saved a tensor, and the one that is running in `frame`.
+  [[nodiscard]] std::vector<Object> models(Object frame) const;
 
  private:
   /// What is known of one code object.

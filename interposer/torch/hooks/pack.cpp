@@ -8,6 +8,7 @@
 #include "interposer/torch/hooks/fitting.hpp"
 #include "interposer/torch/hooks/labels.hpp"
 #include "interposer/torch/hooks/tap.hpp"
+#include "interposer/torch/memory/footprint.hpp"
 #include "interposer/torch/pytorch/unseen.hpp"
 #include "interposer/torch/recipes/planning.hpp"
 #include "interposer/torch/sampling/earliest_layer.hpp"
@@ -91,8 +92,12 @@ void follow(Saved& saved, const Object& tensor, const Producer& producer) {
   // A node's own result gets its recipe only at the next save, and the sources must be exact until then.
   const bool may_need_sources = saved.is_result && (tap().may_recompute_blocks ||
                                                     NodeClass::of(producer.node).op->cost == Cost::moderate);
-  if (!may_need_sources) offer_due();
-  make_fit();
+  const Wanted wanted =
+      Core::Locked(tap().core).peak_watch().note_save(saved.save.handle, size, producer.is(saved.node));
+  observe_memory_around(wanted, Actor::codec, [&] {
+    if (!may_need_sources) offer_due();
+    make_fit();
+  });
 }
 
 Object pack_plain(const Object& tensor, NodeNumber saving_node) {
@@ -152,6 +157,9 @@ std::vector<Object> store_in_core(Object tensor, CallSite& site, std::span<const
     storage->add(view, size);
     tap().sites.label(view.save.handle, site, site.field(op, field), reader);
   }
+  const Handle handle = Saved::Class::get(views.at(0)).save.handle;
+  const Wanted wanted = Core::Locked(tap().core).peak_watch().note_save(handle, size, true);
+  observe_memory(wanted);
   storage->take_values_from(tensor.call("untyped_storage"_name));
   return views;
 }

@@ -7,6 +7,7 @@
 #include "interposer/torch/backward.hpp"
 #include "interposer/torch/hooks/fitting.hpp"
 #include "interposer/torch/hooks/tap.hpp"
+#include "interposer/torch/memory/footprint.hpp"
 #include "interposer/torch/pytorch/unseen.hpp"
 #include "interposer/torch/recipes/derivation.hpp"
 
@@ -100,6 +101,10 @@ Object read_followed(const Saved& saved, std::optional<Asker> known_asker = std:
   const std::lock_guard guard(tap().lock);
   const std::shared_ptr<Storage> storage = saved.storage;
   storage->streams().note_unpack();
+  // A recipe's reads are part of libcomet's own work, which has its own two readings.
+  const Wanted wanted =
+      known_asker ? Wanted::nothing : Core::Locked(tap().core).peak_watch().note_read(saved.save.handle);
+  observe_memory(wanted);
   if (Object original = saved.live_original()) return original;
   if (!storage->memory() && tap().is_working) offer_due();  // What an earlier node restored can go first.
   if (tap().core.settings().memory_limit.is_set() && tap().running_passes > 0 && tap().is_working)
@@ -119,6 +124,7 @@ Object read_followed(const Saved& saved, std::optional<Asker> known_asker = std:
   Object alias =
       saved.tensor.call("detach"_name);  // The reader's own, which shows that the storage is in use.
   if (const std::shared_ptr<Derivation> derivation = storage->derivation()) derivation->end_trial(*storage);
+  if (wanted != Wanted::nothing) observe_memory(Wanted::reading, Actor::codec);
   return alias;
 }
 

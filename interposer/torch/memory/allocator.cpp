@@ -10,9 +10,6 @@
 namespace comet {
 namespace {
 
-// Below this, malloc reuses memory well, and whole pages would waste it.
-constexpr std::size_t smallest_pooled = std::size_t{64} << 10;
-
 std::atomic<PagePool*> torch_pool{nullptr};
 
 using Memalign = int (*)(void**, std::size_t, std::size_t) noexcept;
@@ -26,6 +23,7 @@ struct alignas(page_size) Fallbacks {
 } fallbacks;
 
 Memalign plain_memalign = nullptr;
+bool is_redirected = false;
 
 int pooled_memalign(void** result, std::size_t alignment, std::size_t size) noexcept {
   const auto memalign = fallbacks.memalign.load();
@@ -54,8 +52,13 @@ bool serve_torch_from(PagePool& pool) {
   torch_pool = &pool;
   plain_memalign = reinterpret_cast<Memalign>(dlsym(RTLD_DEFAULT, "posix_memalign"));
   // `free` first: no pooled buffer may exist before every way of freeing one is ours.
-  return c10->redirect("free", &pooled_free, fallbacks.free) &&
-         c10->redirect("posix_memalign", &pooled_memalign, fallbacks.memalign);
+  is_redirected = c10->redirect("free", &pooled_free, fallbacks.free) &&
+                  c10->redirect("posix_memalign", &pooled_memalign, fallbacks.memalign);
+  return is_redirected;
+}
+
+bool is_torch_served() {
+  return is_redirected && torch_pool.load()->has_addresses() && fallbacks.memalign == plain_memalign;
 }
 
 }  // namespace comet

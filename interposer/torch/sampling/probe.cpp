@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "interposer/torch/hooks/tap.hpp"
+#include "interposer/torch/memory/footprint.hpp"
 #include "interposer/torch/pytorch/unseen.hpp"
 #include "interposer/torch/sampling/draws.hpp"
 #include "interposer/torch/sampling/earliest_layer.hpp"
@@ -150,7 +151,9 @@ void Probe::run_in_node(const std::function<void()>& work) {
   const Unseen unseen;
   const std::lock_guard guard(tap().lock);
   outcome_.seconds += clock.seconds();
-  run_guarded(work);
+  const Wanted wanted = Core::Locked(tap().core).peak_watch().begin_visit();
+  observe_memory_around(wanted, Actor::sampler, [&] { run_guarded(work); });
+  if (wanted != Wanted::nothing) Core::Locked(tap().core).peak_watch().end_visit();
 }
 
 void Probe::inspect(NodeNumber number, const Gradients& gradients, const Gradients& results,

@@ -10,9 +10,11 @@ from torch import Tensor
 
 from .._errors import is_the_scripts
 from . import cuda
+from .census import Census
 from .recipes import recipe_for, storages_of, watch_optimizers
 
 __all__ = [
+    "Census",
     "cuda",
     "describe_change",
     "is_the_scripts",

@@ -34,21 +34,31 @@ def capacity(index: int) -> int:
     return int(torch.cuda.get_device_properties(index).total_memory)
 
 
-def usage(index: int, counts_others: bool) -> tuple[int, int]:
-    """What the job takes of a device now, and the most since the last call, as far as PyTorch shows that.
+def allocator_figures(index: int) -> tuple[int, int, int]:
+    """The bytes of tensors now and at their peak, and of the gaps between them.
 
     A cached segment does not count, since PyTorch frees it before it fails. The gaps in other segments do.
     """
     statistics = torch.cuda.memory_stats_as_nested_dict(index)
-    allocated, reserved, gaps = (
-        statistics[f"{name}_bytes"]["all"] for name in ("allocated", "reserved", "inactive_split")
-    )
+    allocated, gaps = (statistics[f"{name}_bytes"]["all"] for name in ("allocated", "inactive_split"))
+    return allocated["current"], allocated["peak"], gaps["current"]
+
+
+def context_size(index: int, counts_others: bool = False) -> int:
+    """What is taken of a device beside PyTorch's allocator: by this process, or by others too."""
     free, total = torch.cuda.mem_get_info(index)
-    outside = max(total - free - reserved["current"], 0)
-    rest = gaps["current"] + (outside if counts_others else min(outside, _LARGEST_CONTEXT))
-    has_risen = allocated["peak"] != _peaks.get(index)
-    _peaks[index] = allocated["peak"]
-    return rest + allocated["current"], rest + allocated["peak" if has_risen else "current"]
+    reserved = torch.cuda.memory_stats_as_nested_dict(index)["reserved_bytes"]["all"]["current"]
+    outside: int = max(total - free - reserved, 0)
+    return outside if counts_others else min(outside, _LARGEST_CONTEXT)
+
+
+def usage(index: int, counts_others: bool) -> tuple[int, int]:
+    """What the job takes of a device now, and the most since the last call, as far as PyTorch shows that."""
+    now, peak, gaps = allocator_figures(index)
+    rest = gaps + context_size(index, counts_others)
+    has_risen = peak != _peaks.get(index)
+    _peaks[index] = peak
+    return rest + now, rest + (peak if has_risen else now)
 
 
 def is_pinned(storage: torch.UntypedStorage) -> bool:

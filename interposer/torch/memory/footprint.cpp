@@ -1,0 +1,92 @@
+#include "interposer/torch/memory/footprint.hpp"
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+
+#include "interposer/torch/hooks/tap.hpp"
+#include "interposer/torch/memory/allocator.hpp"
+#include "interposer/torch/pytorch/unseen.hpp"
+#include "runtime/host/system_memory.hpp"
+
+namespace comet::pytorch {
+namespace {
+
+using Bytes = std::uint64_t;
+
+struct Observer {
+  HostGauge host;
+  DeviceGauge gpu;
+  Census census;
+  Bytes context = 0;  ///< Of the GPU, as of the last census.
+  /// Within a backward pass: a function that tells what gradients have come since it was last called.
+  Object new_gradients;
+};
+
+// The tap's lock guards it, and it is never destroyed.
+auto& observer = *new Observer;
+
+Object cuda_helpers() { return tap().helpers.attr("cuda"_name); }
+
+void take_census(Observation& seen, std::optional<int> gpu, bool is_in_backward) {
+  const Bytes smallest_counted = !gpu && is_torch_served() ? smallest_pooled : 0;
+  const Object found =
+      tap().helpers.call("Census"_name, tap().stack.models(current_frame()), gpu, smallest_counted);
+  const auto bytes = [&](python::Name name) { return found.attr(name).as<Bytes>(); };
+  observer.census = {bytes("weights"_name), bytes("gradients"_name), bytes("optimizer"_name),
+                     bytes("uncounted"_name)};
+  seen.model = {bytes("float32_weights"_name), bytes("optimizer_values"_name),
+                found.attr("optimizer_name"_name).as<std::string>(), found.attr("is_fused"_name).as<bool>(),
+                found.attr("is_sharded"_name).as<bool>()};
+  // It refers to the parameters, which only a running pass keeps alive anyway.
+  if (is_in_backward) observer.new_gradients = found.attr("new_gradients"_name);
+  seen.capacity = gpu ? cuda_helpers().call("capacity"_name, *gpu).as<Bytes>() : host_memory().capacity;
+  if (gpu) observer.context = cuda_helpers().call("context_size"_name, *gpu).as<Bytes>();
+}
+
+void add_new_gradients() {
+  const auto [bytes, uncounted] = observer.new_gradients().as<std::tuple<Bytes, Bytes>>();
+  observer.census.gradients += bytes;
+  observer.census.uncounted += uncounted;
+}
+
+MemoryReading read_gauge(std::optional<int> gpu) {
+  if (!gpu) return is_torch_served() ? observer.host.read(tap().core.pool()) : observer.host.read_malloc();
+  const auto [allocated, peak, gaps] =
+      cuda_helpers().call("allocator_figures"_name, *gpu).as<std::tuple<Bytes, Bytes, Bytes>>();
+  return observer.gpu.read({allocated, peak, gaps, observer.context});
+}
+
+void observe(Wanted wanted, Actor actor) {
+  const Unseen unseen;
+  if (wanted == Wanted::census) observer.new_gradients = {};
+  const int device = Core::Locked(tap().core).runtime().main_device();
+  const auto gpu = device == host_device ? std::nullopt : std::optional(device);
+  if (gpu && internals().c_module.call("_cuda_isCurrentStreamCapturing"_name).as<bool>()) return;
+
+  Observation seen{.on_device = gpu.has_value()};
+  if (wanted == Wanted::census) {
+    const bool is_in_backward = Core::Locked(tap().core).peak_watch().phase() == StepPhase::backward;
+    take_census(seen, gpu, is_in_backward);
+  } else if (wanted == Wanted::gradients && observer.new_gradients) {
+    add_new_gradients();
+  }
+  seen.census = observer.census;
+  seen.memory = read_gauge(gpu);
+  Core::Locked(tap().core).peak_watch().note(seen, actor);
+}
+
+}  // namespace
+
+void observe_memory(Wanted wanted, Actor actor) {
+  if (wanted == Wanted::nothing) return;
+  const auto fault = tap().fault_in([&] { observe(wanted, actor); });
+  if (!fault) return;
+  observer.new_gradients = {};
+  Core::Locked(tap().core).peak_watch().stop();
+  tap().warn("peak", "the report will not split the peak into its parts, after a fault: " + *fault);
+}
+
+}  // namespace comet::pytorch

@@ -1,0 +1,20 @@
+// The rows of the table of layers, in which a layer that repeats stands once.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "profiler/events.hpp"
+
+namespace comet {
+
+/// The sums of some places, and the other figures of the one that stores the most. If there are several,
+/// `module` is a pattern. With `op` and `field` it matches these places and no other, as a rule would.
+struct LayerRow : PlaceEvent {
+  std::size_t places = 1;
+};
+
+/// Largest stored size first.
+std::vector<LayerRow> layer_rows(const DetailEvent& detail, bool joins_repeats);
+
+}  // namespace comet
