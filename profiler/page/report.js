@@ -31,7 +31,7 @@ function showSummary() {
   byId("notes").append(...run.notes.map((note) => html("p", {class: "note"}, note)));
   const figures = [
     [run.device_peak_parts ? "Peak on the GPU" : "Peak memory", peak, bytes],
-    ["Without libcomet, about", run.what_if?.without_libcomet_bytes, bytes],
+    ["Without libcomet", run.what_if?.without_libcomet_bytes, (value) => `\u2248${bytes(value)}`],
     ["Saved", run.saved_bytes, bytes],
     [observed ? "auto would store" : "Stored", run.estimated_bytes ?? run.stored_bytes, bytes],
     [observed ? "Estimated ratio" : "Ratio", ratioOf(run), times],
@@ -75,7 +75,7 @@ function drawCourse() {
   chart(byId("course"), {
     title: "The job's memory over the step of its peak, in parts", height: 290, series,
     empty: "The whole job was not followed through the step of its peak.",
-    x: {name: "time in the step", format: seconds}, y: {format: bytes, unit: 1024 ** bytePower(peak / 4)},
+    x: {name: "time in the step", format: seconds}, y: {format: bytes, unit: 1024 ** bytePower(peak)},
     marks: [{x: start("backward"), label: "backward"}, {x: start("optimizer"), label: "optimizer"}],
   });
   if (run.peak_moment) byId("course-title").textContent = `Memory over step ${count(run.peak_moment.step)}, which has the peak`;
@@ -109,7 +109,7 @@ function drawCharts() {
       {name: "with libcomet", color: color(0), points: observed ? [] : memory(2), steps: true, area: true},
     ],
     x: {name: "time in the step", format: seconds},
-    y: {format: bytes, unit: 1024 ** bytePower(Math.max(run.peak.plain_bytes, run.peak.held_bytes) / 4)},
+    y: {format: bytes, unit: 1024 ** bytePower(Math.max(run.peak.plain_bytes, run.peak.held_bytes))},
     marks: [{x: run.backward_seconds, label: "backward"}],
   });
 

@@ -71,7 +71,7 @@ def test_every_part_is_drawn_and_fits(show, width):
     page = show(width)
     assert page.locator("#figures dd").all_text_contents()[:5] == [
         "1000 MiB",
-        "1.68 GiB",
+        "\u22481.68 GiB",
         "100 MiB",
         "10 MiB",
         "10.0\u00d7",

@@ -238,7 +238,7 @@ def test_under_a_limit_the_logits_are_kept_only_while_nothing_else_is_lossy(
     limit: str, encoding: str
 ) -> None:
     def work() -> None:
-        hidden = [layer for _ in range(3) for layer in (nn.Linear(128, 128), nn.GELU())]
+        hidden = [layer for _ in range(24) for layer in (nn.Linear(128, 128), nn.GELU())]
         train(nn.Sequential(nn.Embedding(64, 128), *hidden, nn.Linear(128, 8192)), next_token_loss, 3)
 
     outcome = run(work, {"memory_limit": limit}, may_warn=True)
