@@ -11,7 +11,7 @@ import importlib.util
 import math
 from typing import Any, Iterator, NamedTuple
 
-import yaml
+import yaml  # type: ignore[import-untyped]
 from measuring import DOCS, LEAN_MALLOC, measure, measure_with_summary, read_table, replace_table, table
 
 MODELS = ("alexnet", "resnet50", "distilgpt2", "smollm-lora")
@@ -44,6 +44,7 @@ def arguments_for(kind: str, batch: float, tries_bfloat16: bool) -> list[object]
     """What job.py has to be told for a change to the script, if it can make that change."""
     changes: dict[str, list[object]] = {
         "micro_batch": ["--batch", math.ceil(batch / 2), "--accumulate", 2],
+        "sharding": ["--shard"],
         "fused_optimizer": ["--optimizer", "fused"],
     }
     if tries_bfloat16:

@@ -6,8 +6,10 @@ import argparse
 import contextlib
 import functools
 import json
+import os
 import statistics
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -58,6 +60,24 @@ def cast_to_bfloat16(job: Job) -> None:
     job.model.bfloat16().register_forward_pre_hook(cast_images)
 
 
+def start_second_rank() -> int:
+    """Forks, and returns which of the two this is."""
+    store = Path(tempfile.mkdtemp(), "store")
+    rank = int(os.fork() == 0)
+    torch.distributed.init_process_group("gloo", init_method=store.as_uri(), rank=rank, world_size=2)
+    return rank
+
+
+def shard(job: Job) -> None:
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = init_device_mesh("cpu", (2,))
+    for module in (*job.blocks, job.model):
+        fully_shard(module, mesh=mesh)
+    job.optimizer.param_groups[0]["params"] = [each for each in job.model.parameters() if each.requires_grad]
+
+
 def leave_out_weights(job: Job) -> None:
     """Then a step allocates little but feature maps and their gradients, as in Gist's footprint."""
     for module in job.model.modules():
@@ -96,6 +116,7 @@ def main() -> None:
     parser.add_argument("--accumulate", type=int, default=1, metavar="PASSES", help="in each step")
     parser.add_argument("--optimizer", choices=("fused", "8bit"), help="8bit needs bitsandbytes")
     parser.add_argument("--bfloat16", action="store_true", help="keep the weights in it")
+    parser.add_argument("--shard", action="store_true", help="over two processes, with FSDP")
     parser.add_argument("--learn", action="store_true", help="follow a schedule, then measure the score")
     parser.add_argument("--noise", type=int, default=0, metavar="BATCHES", help="measure it at the end")
     parser.add_argument(
@@ -106,11 +127,14 @@ def main() -> None:
     )
     options = parser.parse_args()
 
+    rank = start_second_rank() if options.shard else 0
     torch.manual_seed(options.seed)
     build, batch = WORKLOADS[options.workload]
     job = build(options.batch or batch)
     if options.bfloat16:
         cast_to_bfloat16(job)
+    if options.shard:
+        shard(job)
     if options.optimizer:
         job = with_optimizer(job, options.optimizer)
     if options.saving == "checkpoint":
@@ -161,7 +185,8 @@ def main() -> None:
             job.model.train()
     if options.noise:
         result["noise"] = noise_of(job, options.noise) if library else 0
-    print(json.dumps(result))
+    if rank == 0:
+        print(json.dumps(result))
 
 
 if __name__ == "__main__":

@@ -78,13 +78,18 @@ void on_narrow_optimizer(const Rank& rank, const WholePeak& peak, Proposals& pro
   std::uint64_t state = 0;
   for (const WatchedStep& step : peak.steps()) state = std::max(state, step.course.back()[optimizer]);
   if (narrow == 0) return;
-  proposals.push_back({{"8bit_optimizer",
-                        model.optimizer + "'s state takes " + format_bytes(state) +
-                            ". Keep it in 8 bits, as the optimizers of bitsandbytes and torchao do.",
-                        "", "about the same time"},
-                       [=](CoursePoint& point, const Surroundings& /*around*/) {
-                         point[optimizer] = std::min(point[optimizer], narrow);
-                       }});
+  proposals.push_back(
+      {{"8bit_optimizer",
+        model.optimizer + "'s state takes " + format_bytes(state) +
+            ". Keep it in 8 bits, as the optimizers of bitsandbytes and torchao do.",
+        "", "about the same time"},
+       [=, is_on_host = !peak.is_on_device()](CoursePoint& point, const Surroundings& around) {
+         // Only a GPU has fused kernels for it. The host unpacks each weight's state, and copies its
+         // gradient.
+         if (is_on_host && point.phase == StepPhase::optimizer && point[optimizer] > narrow)
+           point[working] += scaled(around.largest_gradient, 1 + share(point[optimizer], point[gradients]));
+         point[optimizer] = std::min(point[optimizer], narrow);
+       }});
 }
 
 void on_bfloat16(const Rank& rank, const WholePeak& peak, Proposals& proposals) {

@@ -62,6 +62,7 @@ std::uint64_t WholePeak::after(const Change& change) const {
     for (CoursePoint point : step.course) {
       const std::uint64_t before = std::exchange(gradients, point[MemoryPart::gradients]);
       around.new_gradients = above(gradients, before);
+      around.largest_gradient = std::max(around.largest_gradient, around.new_gradients);
       point[MemoryPart::slack] += unseen_slack_;
       change(point, around);
       highest = std::max(highest, point.total());

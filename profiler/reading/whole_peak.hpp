@@ -17,8 +17,9 @@ double share(std::uint64_t part, std::uint64_t whole);
 
 /// What a change may need to know of the step around a point.
 struct Surroundings {
-  Footprint most;                   ///< Each part at its largest in that step.
-  std::uint64_t new_gradients = 0;  ///< That the operator at work has made.
+  Footprint most;                      ///< Each part at its largest in that step.
+  std::uint64_t new_gradients = 0;     ///< That the operator at work has made.
+  std::uint64_t largest_gradient = 0;  ///< The most that any has made in that step so far.
 };
 
 /// Turns a point that was measured into the one that another run would have.

@@ -99,6 +99,14 @@ def test_a_saving_ends_where_another_moment_becomes_the_peak_and_none_is_under_t
     assert promises().get("fused_optimizer") == expected
 
 
+@pytest.mark.parametrize(("on_device", "expected"), [(True, 1000 - 200 + 50 * 65 / 64), (False, None)])
+def test_on_the_host_an_8_bit_optimizer_is_no_help_where_one_weight_is_most_of_the_model(on_device, expected):
+    whole = {**MODEL, "gradients": 100, "working": 300}
+    phases = memory(1, "backward", MODEL, whole), memory(1, "optimizer", whole)
+    write_step(*({**each, **ADAM, "on_device": on_device} for each in phases))
+    assert promises().get("8bit_optimizer") == expected
+
+
 def test_a_fused_optimizer_is_no_help_to_an_evaluation():
     model = {**MODEL, "gradients": 200, "rest": 100}
     write_step(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 from cli_support import MIB, cometctl, flat, summary
@@ -115,8 +117,7 @@ def test_a_rule_matches_a_row_of_repeated_layers_as_it_is_shown():
     report, _ = report_of("train(1, rows=256)")
     (row,) = (each for each in report["layers"] if each["op"] == "Gelu")
     assert (row["module"], row["places"]) == ("*.1", 8)
-    rule = f"rules: [{{match: {{module: '{row['module']}', op: Gelu, field: {row['field']}}}, use: uncompressed}}]"
-    with open("rule.yaml", "w") as file:
-        file.write(rule)
+    match = {key: row[key] for key in ("module", "op", "field")}
+    Path("rule.yaml").write_text(json.dumps({"rules": [{"match": match, "use": "uncompressed"}]}))
     report, _ = report_of("train(1, rows=256)", "rule.yaml")
     assert [place["op"] for place in report["places"] if place.get("reason") == "rule"] == ["Gelu"] * 8

@@ -18,7 +18,7 @@ _optimizers: list[weakref.ref[Optimizer]] = []
 _searches = _censuses = 0
 
 
-def _subclasses(kind: type) -> Iterator[type]:
+def _subclasses(kind: type[Optimizer]) -> Iterator[type[Optimizer]]:
     yield kind
     for each in kind.__subclasses__():
         yield from _subclasses(each)
@@ -72,7 +72,9 @@ class Census:
         self.uncounted = 0
 
         modules = [module for model in models for module in model.modules()]
-        parameters = [each for module in modules for each in module._parameters.values() if each is not None]
+        parameters: list[Tensor] = [
+            each for module in modules for each in module._parameters.values() if each is not None
+        ]
         optimizers = _find_optimizers(parameters)
         parameters += [each for optimizer in optimizers for each in _parameters_of(optimizer)]
         weights = list(_dense_parts([parameters, [module._buffers for module in modules]]))
