@@ -36,6 +36,8 @@ MODELS = (
     "alexnet",
     "vgg16",
 )
+# VGG-16 takes five times as long as AlexNet, and shows the same.
+FULL_MODELS = tuple(model for model in MODELS if model != "vgg16")
 PAGE = DOCS / "performance.md"
 LIMIT_MIB = 2048
 HEADS = {
@@ -126,7 +128,7 @@ def plot() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--full", action="store_true", help="every model, and the first two's largest batch")
+    parser.add_argument("--full", action="store_true", help="eight models, and ResNet-50's largest batch")
     parser.add_argument("--largest", action="store_true", help="the largest batch in 2 GiB alone")
     parser.add_argument("--models", nargs="+", choices=MODELS)
     parser.add_argument("--rounds", type=int, default=1, help="each figure is their median")
@@ -134,11 +136,11 @@ def main() -> None:
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     if not options.largest:
-        for model in options.models or (MODELS if options.full else HEADLINE_MODELS):
+        for model in options.models or (FULL_MODELS if options.full else HEADLINE_MODELS):
             publish("peers", rows_of(model, options.rounds))
             plot()
     if options.largest or options.full:
-        for model in options.models or HEADLINE_MODELS:
+        for model in options.models or ("resnet50",):
             publish("largest", largest_rows_of(model))
 
 

@@ -75,12 +75,13 @@ def test_advice_has_figures_and_the_largest_saving_comes_first():
         {
             "bfloat16": 50 + 50 + 100 + 80 + 110 + 300,
             "micro_batch": 100 + 100 + 200 + 40 + 110 + 300,
-            "8bit_optimizer": 1000 - 200 + 50 * 65 / 64,
+            # In the optimizer, which unpacks the one weight's two states and copies its gradient.
+            "8bit_optimizer": 800 - 200 + 50 * 65 / 64 + 3 * 100,
             "offload": 1000 - 80 + 100 / 32,
         }
     )
     advice = summary()["advice"]
-    assert [each["kind"] for each in advice] == ["bfloat16", "micro_batch", "8bit_optimizer", "offload"]
+    assert [each["kind"] for each in advice] == ["bfloat16", "micro_batch", "offload", "8bit_optimizer"]
     assert all(each["saving_bytes"] + each["peak_bytes"] == 1000 * MIB and each["time"] for each in advice)
     text = flat(cometctl("report").stdout)
     assert "Saves 150 MiB (15%), for a peak of 850 MiB; about the same time" in text

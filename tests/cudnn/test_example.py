@@ -194,7 +194,7 @@ def test_the_report_names_each_operation_and_shape_and_accounts_for_every_byte(t
         [4, 4, 28, 28],
     )
     text = " ".join(done.cometctl().split())
-    assert "backward needs it at once" in text and "doctor" not in text and "torch" not in text
+    assert "backward needs it too soon" in text and "doctor" not in text and "torch" not in text
 
 
 @pytest.mark.parametrize(
