@@ -3,19 +3,22 @@
 #include <cupti_callbacks.h>
 #pragma GCC visibility pop
 
+#include <atomic>
 #include <cstdlib>
 
 #include "tests/cuda/simulator/simulator.hpp"
 
 namespace {
 
-CUpti_CallbackFunc subscribed = nullptr;
+std::atomic<CUpti_CallbackFunc> subscribed = nullptr;
 void* context = nullptr;
 
 void tell(const char* function, const char* kernel) {
   for (const auto site : {CUPTI_API_ENTER, CUPTI_API_EXIT}) {
     const CUpti_CallbackData data{.callbackSite = site, .functionName = function, .symbolName = kernel};
-    subscribed(context, CUPTI_CB_DOMAIN_DRIVER_API, 0, &data);
+    // Another thread may unsubscribe at any moment.
+    if (const CUpti_CallbackFunc callback = subscribed)
+      callback(context, CUPTI_CB_DOMAIN_DRIVER_API, 0, &data);
   }
 }
 
