@@ -75,7 +75,8 @@ def measure_peer(*arguments: object) -> dict[str, float]:
     """A job without libcomet: its peak and its time, each under the `malloc` that is best for that."""
     warm = measure(*arguments, "--steps", 4, **WARM_MALLOC)
     lean = measure(*arguments, "--steps", 2, **LEAN_MALLOC)
-    return {**lean, "step_s": warm["step_s"], "timed_growth_mib": warm["growth_mib"]}
+    timed_growth = grown_since(lean["start_mib"], warm)["growth_mib"]
+    return {**lean, "step_s": warm["step_s"], "timed_growth_mib": timed_growth}
 
 
 def grown_since(start_mib: float, result: dict[str, float]) -> dict[str, float]:
