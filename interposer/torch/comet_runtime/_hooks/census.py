@@ -93,7 +93,7 @@ class Census:
                 self.is_fused = bool(vars(optimizer).get("defaults", {}).get("fused"))
 
     def count(self, things: Iterable[Any]) -> tuple[int, int, int]:
-        """Of the tensors in these, at any depth: their bytes, those of float32, and their number of values."""
+        """Of the tensors in these, at any depth: all bytes, the bytes of float32, and the values."""
         pending = list(things)
         total = float32 = values = 0
         while pending:
