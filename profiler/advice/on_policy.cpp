@@ -4,6 +4,7 @@
 
 #include "profiler/advice/proposals.hpp"
 #include "profiler/reading/analysis.hpp"
+#include "profiler/reading/layers.hpp"
 #include "profiler/units.hpp"
 
 namespace comet {
@@ -24,7 +25,7 @@ void on_method(const Rank& rank, Proposals& proposals) {
   const Step& step = rank.last;
   const bool has_observed = rank.header.method == "observe";
   if (!has_observed && rank.header.method != "lossless") return;
-  // Half of a model's saved bytes are computed again, and `observe` does not count on that.
+  // The peak may come in the first step or a later one.
   const double kept = (first_bits + settled_bits) / 2 / usual_value_bits(rank);
   const std::string lead =
       step.estimated_bytes
@@ -74,17 +75,6 @@ void on_offload(const Rank& rank, const WholePeak& peak, Proposals& proposals) {
                         is_gpu ? "offload: always" : "offload: always\noffload_dir: /var/tmp",
                         more_time(rank, seconds) + (is_gpu ? " at 10 GB/s" : " at 1 GB/s")},
                        move_stored});
-}
-
-/// "model.layers.3" for "model.layers.3.mlp.up_proj". Empty for a module that is in no list of blocks.
-std::string block_of(const std::string& module) {
-  for (std::size_t start = 0, end = 0; end != std::string::npos; start = end + 1) {
-    end = module.find('.', start);
-    const std::string name = module.substr(start, end - start);
-    if (!name.empty() && name.find_first_not_of("0123456789") == std::string::npos)
-      return module.substr(0, end);
-  }
-  return "";
 }
 
 /// Of a step's time.

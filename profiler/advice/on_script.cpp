@@ -24,7 +24,7 @@ void on_micro_batch(const Rank& rank, Proposals& proposals) {
       {{"micro_batch", "Halve the micro-batch" + size + " and accumulate the gradients of two.", "",
         "about the same time, if half a batch keeps the device busy"},
        [=](CoursePoint& point, const Surroundings& around) {
-         scale_batch(point, around, factor);
+         scale_batch(point, factor);
          // The second pass runs beside the first one's gradients, and adds each new one to them.
          if (is_in_pass(point)) point[gradients] = around.most[gradients] + around.new_gradients;
        }});
@@ -151,7 +151,7 @@ void on_other_tensors(const WholePeak& peak, Proposals& proposals) {
 
 }  // namespace
 
-void scale_batch(CoursePoint& point, const Surroundings& /*around*/, double factor) {
+void scale_batch(CoursePoint& point, double factor) {
   if (!is_in_pass(point)) return;
   for (const MemoryPart part : {saved_stored, saved_in_use, saved_restored, working, libcomet})
     point[part] = scaled(point[part], factor);

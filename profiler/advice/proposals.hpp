@@ -36,7 +36,7 @@ Change storing_less(std::uint64_t bytes);
 /// All stored bytes wait off the device, but for those under way.
 void move_stored(CoursePoint& point, const Surroundings& around);
 /// All that grows with the batch is so many times as large.
-void scale_batch(CoursePoint& point, const Surroundings& around, double factor);
+void scale_batch(CoursePoint& point, double factor);
 
 /// "about 12% more time", for so many more seconds in each step.
 std::string more_time(const Rank& rank, double seconds);

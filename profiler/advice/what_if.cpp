@@ -23,7 +23,7 @@ void remove_libcomet(CoursePoint& point, const Surroundings& /*around*/) {
 std::optional<LargestBatch> largest_batch(const WholePeak& peak, const WhatIf& known, bool is_plain) {
   const auto fits = [&](double factor) {
     return peak.after([&](CoursePoint& point, const Surroundings& around) {
-      scale_batch(point, around, factor);
+      scale_batch(point, factor);
       if (is_plain) remove_libcomet(point, around);
     }) <= known.memory;
   };

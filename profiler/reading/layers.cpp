@@ -118,6 +118,16 @@ Group join_repeats(const Group& places, Wildcard wildcard, const DetailEvent& de
 
 }  // namespace
 
+std::string block_of(const std::string& module) {
+  std::string block;
+  for (const std::string& name : split(module)) {
+    block += name;
+    if (is_index(name)) return block;
+    block += '.';
+  }
+  return "";
+}
+
 std::vector<LayerRow> layer_rows(const DetailEvent& detail, bool joins_repeats) {
   Group single;
   for (const PlaceEvent& place : detail.places) single.push_back(&place);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 #include <vector>
 
 #include "profiler/events.hpp"
@@ -13,6 +14,9 @@ namespace comet {
 struct LayerRow : PlaceEvent {
   std::size_t places = 1;
 };
+
+/// "model.layers.3" for "model.layers.3.mlp.up_proj". Empty for a module that is in no list of blocks.
+std::string block_of(const std::string& module);
 
 /// Largest stored size first.
 std::vector<LayerRow> layer_rows(const DetailEvent& detail, bool joins_repeats);

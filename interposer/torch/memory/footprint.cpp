@@ -54,7 +54,6 @@ void take_census(Observation& seen, std::optional<int> gpu, bool is_in_backward)
     observer.awaited = found.attr("awaited"_name).as<std::vector<Object>>();
   }
   seen.capacity = gpu ? cuda_helpers().call("capacity"_name, *gpu).as<Bytes>() : host_memory().capacity;
-  if (gpu) observer.context = cuda_helpers().call("context_size"_name, *gpu).as<Bytes>();
 }
 
 void add_new_gradients(std::optional<int> gpu) {
@@ -70,10 +69,11 @@ void add_new_gradients(std::optional<int> gpu) {
   }
 }
 
-MemoryReading read_gauge(std::optional<int> gpu) {
+MemoryReading read_gauge(std::optional<int> gpu, bool reads_context) {
   if (!gpu) return is_torch_served() ? observer.host.read(tap().core.pool()) : observer.host.read_malloc();
-  const auto [allocated, peak, gaps] =
-      cuda_helpers().call("allocator_figures"_name, *gpu).as<std::tuple<Bytes, Bytes, Bytes>>();
+  const auto [allocated, peak, gaps, reserved] =
+      cuda_helpers().call("allocator_figures"_name, *gpu).as<std::tuple<Bytes, Bytes, Bytes, Bytes>>();
+  if (reads_context) observer.context = cuda_helpers().call("context_size"_name, *gpu, reserved).as<Bytes>();
   return observer.gpu.read({allocated, peak, gaps, observer.context});
 }
 
@@ -92,7 +92,7 @@ void observe(Wanted wanted, Actor actor) {
     add_new_gradients(gpu);
   }
   seen.census = observer.census;
-  seen.memory = read_gauge(gpu);
+  seen.memory = read_gauge(gpu, wanted == Wanted::census);
   Core::Locked(tap().core).peak_watch().note(seen, actor);
 }
 

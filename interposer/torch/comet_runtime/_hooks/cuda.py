@@ -34,28 +34,29 @@ def capacity(index: int) -> int:
     return int(torch.cuda.get_device_properties(index).total_memory)
 
 
-def allocator_figures(index: int) -> tuple[int, int, int]:
-    """The bytes of tensors now and at their peak, and of the gaps between them.
+def allocator_figures(index: int) -> tuple[int, int, int, int]:
+    """The bytes of tensors now and at their peak, of the gaps between them, and of all that is reserved.
 
-    A cached segment does not count, since PyTorch frees it before it fails. The gaps in other segments do.
+    A cached segment is no gap, since PyTorch frees it before it fails. The gaps in other segments count.
     """
     statistics = torch.cuda.memory_stats_as_nested_dict(index)
-    allocated, gaps = (statistics[f"{name}_bytes"]["all"] for name in ("allocated", "inactive_split"))
-    return allocated["current"], allocated["peak"], gaps["current"]
+    allocated, gaps, reserved = (
+        statistics[f"{name}_bytes"]["all"] for name in ("allocated", "inactive_split", "reserved")
+    )
+    return allocated["current"], allocated["peak"], gaps["current"], reserved["current"]
 
 
-def context_size(index: int, counts_others: bool = False) -> int:
+def context_size(index: int, reserved: int, counts_others: bool = False) -> int:
     """What is taken of a device beside PyTorch's allocator: by this process, or by others too."""
     free, total = torch.cuda.mem_get_info(index)
-    reserved = torch.cuda.memory_stats_as_nested_dict(index)["reserved_bytes"]["all"]["current"]
     outside: int = max(total - free - reserved, 0)
     return outside if counts_others else min(outside, _LARGEST_CONTEXT)
 
 
 def usage(index: int, counts_others: bool) -> tuple[int, int]:
     """What the job takes of a device now, and the most since the last call, as far as PyTorch shows that."""
-    now, peak, gaps = allocator_figures(index)
-    rest = gaps + context_size(index, counts_others)
+    now, peak, gaps, reserved = allocator_figures(index)
+    rest = gaps + context_size(index, reserved, counts_others)
     has_risen = peak != _peaks.get(index)
     _peaks[index] = peak
     return rest + now, rest + (peak if has_risen else now)
